@@ -1,8 +1,7 @@
 """Every statement that reads or extends a stream's log."""
 
-import itertools
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -10,10 +9,10 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from alphainvest.errors import StorageError
+from alphainvest_storage.inserting import insert_events
 from alphainvest_storage.schema import FIRST_STEP, LAST_STEP, NO_TEST, Event, Head, events, streams
 
 _ROWS_PER_STATEMENT = 10_000
-_BULK = 25
 _e = events.c
 
 # PostgreSQL takes a stream that is newer than its statistics to have one row, and then reads all
@@ -28,7 +27,6 @@ _MOVE_HEAD_IF_NEW = _MOVE_HEAD.where(
     streams.c.hash == sa.bindparam("old_hash"),
     ~sa.exists().where(_OF_STREAM, _e.test_id == sa.bindparam("test")),
 )
-_INSERT = events.insert()
 _EVENTS = sa.select(*(_e[name] for name in Event._fields)).where(_OF_STREAM)
 _NOTE = _EVENTS.where(_e.test_id == NO_TEST, _e.step == sa.bindparam("step"))
 _KEYED = {
@@ -154,38 +152,7 @@ class Log:
 
     def insert(self, added: Sequence[Event]) -> None:
         """Add events without moving the stream's row, by the driver's fastest way."""
-        connection = self._connection
-        if len(added) >= _BULK and connection.dialect.name == "sqlite":
-            for first in range(0, len(added), _ROWS_PER_STATEMENT):
-                self._insert_into_sqlite(added[first : first + _ROWS_PER_STATEMENT])
-        elif len(added) >= _BULK and connection.dialect.driver == "psycopg":
-            cursor: Any = connection.connection.cursor()
-            command = f"COPY {events.name} (stream_id, {', '.join(Event._fields)}) FROM STDIN"
-            with cursor, cursor.copy(command) as copy:
-                for event in added:
-                    copy.write_row((self._stream, *event))
-        elif added:
-            rows = [{"stream_id": self._stream, **event._asdict()} for event in added]
-            connection.execute(_INSERT, rows)
-
-    def _insert_into_sqlite(self, added: Sequence[Event]) -> None:
-        # The driver binds int, float, str and bytearray directly, and all else, even None, through
-        # a search for an adapter that costs as much as the insert.
-        columns: dict[str, Iterable[Any]] = {}
-        for name, cells in zip(Event._fields, zip(*added, strict=True), strict=True):
-            if cells[0] is not None or cells.count(None) < len(cells):
-                columns[name] = cells
-        columns["rejected"] = map(int, columns["rejected"])
-        columns["hash"] = map(bytearray, columns["hash"])
-        # OR FAIL spares SQLite a journal for each statement; an error rolls all back in any case.
-        insert = f"INSERT OR FAIL INTO {events.name} (stream_id, {', '.join(columns)}) VALUES "
-        marks = f"({self._stream:d}{', ?' * len(columns)})"
-        values = itertools.chain.from_iterable(zip(*columns.values(), strict=True))
-        # SQLite opens the table and its indexes anew for each statement, so each takes many rows.
-        for rows, statements in ((_BULK, len(added) // _BULK), (1, len(added) % _BULK)):
-            width = rows * len(columns)
-            if parameters := [tuple(itertools.islice(values, width)) for _ in range(statements)]:
-                self._connection.exec_driver_sql(insert + ", ".join([marks] * rows), parameters)
+        insert_events(self._connection, self._stream, added)
 
     def _keyed(self, column: str, keys: Sequence[Any]) -> list[Event]:
         if len(keys) == 1:
