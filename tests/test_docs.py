@@ -10,7 +10,7 @@ import typer
 
 import alphainvest as ai
 from alphainvest.cli.app import app
-from alphainvest.engine import checks
+from alphainvest.inputs import values
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -57,5 +57,5 @@ def test_the_reference_has_every_public_name_and_command():
 
 def test_the_stated_limits_are_the_real_ones():
     page = (ROOT / "docs/streams.md").read_text()
-    limits = [value for name, value in vars(checks).items() if name.startswith("MAX_")]
+    limits = [value for name, value in vars(values).items() if name.startswith("MAX_")]
     assert [value for value in limits if f"{value:,}" not in page] == []

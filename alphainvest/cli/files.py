@@ -135,7 +135,7 @@ def _open(
 def _check_new(tests: "pd.DataFrame", settings: dict[str, Any]) -> None:
     """A file that is refused must not leave an empty stream behind, with its settings fixed."""
     from alphainvest.context import learner_for
-    from alphainvest.engine.order import order_events
+    from alphainvest.inputs.order import order_events
     from alphainvest.offline.replay import decide
     from alphainvest.rules import DEFAULT_RULE, make_rule
     from alphainvest.stream import bulk

@@ -10,8 +10,8 @@ import orjson
 
 from alphainvest.context.learning import Past
 from alphainvest.context.table import Context, Record
-from alphainvest.engine.checks import shown
 from alphainvest.errors import InputError
+from alphainvest.inputs.values import shown
 from alphainvest.rules.events import Floats
 
 MAX_HISTORY_TESTS = 50_000
@@ -31,8 +31,8 @@ class Prior:
     @classmethod
     def read(cls, history: Any, context: Any = None) -> "Prior":
         """From a frame or a stream. With no `context`, every column not our own is context."""
-        from alphainvest.engine.frames import OWN_COLUMNS, as_frame, read_frame
-        from alphainvest.engine.order import order_events
+        from alphainvest.inputs.order import order_events
+        from alphainvest.inputs.table import OWN_COLUMNS, as_frame, check_tests
 
         try:
             if hasattr(history, "within"):
@@ -44,10 +44,10 @@ class Prior:
             present = [name for name in wanted if name in frame]
             if wanted and not present:
                 raise InputError(f"it has none of the context columns {shown(wanted)}")
-            table = read_frame(frame.drop(columns=["group", "batch"], errors="ignore"), present)
+            table = check_tests(frame.drop(columns=["group", "batch"], errors="ignore"), present)
             rows = np.arange(len(table))[order_events(table, lags=False).rows]
             rows = rows[~np.isnan(table.p_value[rows])][-MAX_HISTORY_TESTS:]
-            table = read_frame(table.frame.iloc[rows], present)
+            table = check_tests(table.frame.iloc[rows], present)
             ids = table.ids if "id" in frame else None
             return cls(ids, table.p_value.tolist(), list(table.records()))
         except InputError as error:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.engine.checks import shown
-from alphainvest.engine.frames import as_frame, fail_at, row_numbers
 from alphainvest.errors import InputError
+from alphainvest.inputs.table import as_frame, fail_at, row_numbers
+from alphainvest.inputs.values import shown
 from alphainvest.offline.parallel import spread
 from alphainvest.offline.replay import replay
 from alphainvest.records import Progress

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.engine.checks import shown
-from alphainvest.engine.frames import fail_at, read_frame
 from alphainvest.errors import InputError
+from alphainvest.inputs.table import check_tests, fail_at
+from alphainvest.inputs.values import shown
 from alphainvest.offline.lineup import (
     Rules,
     Verdicts,
@@ -60,7 +60,7 @@ def compare(
     """
     alpha = make_rule("paced", alpha=alpha, seed=seed).alpha
     entries = line_up(rules, alpha, seed, options)
-    table = read_frame(frame, context)
+    table = check_tests(frame, context)
     p = p_values(table)
     real = read_truth(table.frame, truth, p)
     verdicts = [*decide_each(table, entries, progress), *references(p, alpha)]

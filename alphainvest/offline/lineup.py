@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from alphainvest.context import learner_for
-from alphainvest.engine.checks import shown
-from alphainvest.engine.frames import Table
-from alphainvest.engine.order import Order, order_events
 from alphainvest.errors import InputError
+from alphainvest.inputs.order import Order, order_events
+from alphainvest.inputs.table import TestTable
+from alphainvest.inputs.values import shown
 from alphainvest.offline.replay import decide
 from alphainvest.records import Guarantee, Progress
 from alphainvest.rules import Rule, make_rule, names, rule_class
@@ -101,7 +101,7 @@ def _takes(name: str, option: str) -> bool:
 
 
 def decide_each(
-    table: Table, entries: Sequence[Entry], progress: Progress | None = None
+    table: TestTable, entries: Sequence[Entry], progress: Progress | None = None
 ) -> list[Verdicts]:
     """Each rule's discoveries. A fault of the table or of a history is an error, not a refusal."""
     order = order_events(table)
@@ -113,7 +113,7 @@ def decide_each(
     return found
 
 
-def _decide(table: Table, order: Order, entry: Entry) -> Verdicts:
+def _decide(table: TestTable, order: Order, entry: Entry) -> Verdicts:
     rule = entry.rule
     try:
         columns, _ = decide(rule, table, order, entry.history)
@@ -126,7 +126,7 @@ def _decide(table: Table, order: Order, entry: Entry) -> Verdicts:
     return Verdicts(entry.label, rejected, rule.promise(order.usage), rule.final, note)
 
 
-def p_values(table: Table) -> Floats:
+def p_values(table: TestTable) -> Floats:
     """Each row's p-value, or 1/e where it has only an e-value; NaN for a test with no result."""
     if table.e_value is None:
         return table.p_value

@@ -7,11 +7,11 @@ import pandas as pd
 
 from alphainvest.context.learning import Model, Past
 from alphainvest.context.table import Context
-from alphainvest.engine.checks import WEIGHTS
 from alphainvest.engine.decider import Batch, Decider, fit, past_in_batch
-from alphainvest.engine.frames import Table, read_frame
-from alphainvest.engine.order import Order, order_events
 from alphainvest.engine.prior import Prior
+from alphainvest.inputs.order import Order, order_events
+from alphainvest.inputs.table import TestTable, check_tests
+from alphainvest.inputs.values import WEIGHTS
 from alphainvest.records import Progress
 from alphainvest.rules import DEFAULT_RULE, Rule, make_rule
 from alphainvest.rules.events import KINDS, Floats
@@ -46,7 +46,7 @@ def replay(
     [True, False, False]
     """
     made = make_rule(rule, alpha=alpha, seed=seed, **options)
-    table = read_frame(frame, context)
+    table = check_tests(frame, context)
     order = order_events(table)
     columns, features = decide(made, table, order, history, progress)
     result = table.with_results(columns)
@@ -61,7 +61,11 @@ def replay(
 
 
 def decide(
-    rule: Rule, table: Table, order: Order, history: Any = None, progress: Progress | None = None
+    rule: Rule,
+    table: TestTable,
+    order: Order,
+    history: Any = None,
+    progress: Progress | None = None,
 ) -> tuple[dict[str, Any], dict[str, float]]:
     """A rule's result columns by input row, and how useful it found each context column."""
     rule.check_usage(order.usage)
@@ -93,14 +97,14 @@ class _Fitted:
         return self.model
 
 
-def _prior(decider: Decider, history: Any, table: Table) -> Past | None:
+def _prior(decider: Decider, history: Any, table: TestTable) -> Past | None:
     decider.require_learner()
     prior = Prior.read(history, list(table.columns.values()))
     prior.check_apart(table.ids if "id" in table.frame else None, table.p_value)
     return prior.past
 
 
-def _batch(decider: Decider, table: Table, order: Order) -> Batch:
+def _batch(decider: Decider, table: TestTable, order: Order) -> Batch:
     value = decider.rule.values(table.p_value, table.e_value)[order.rows]
     inputs = {
         name: column[order.rows]

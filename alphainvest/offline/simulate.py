@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.engine.frames import read_frame
+from alphainvest.inputs.table import check_tests
 from alphainvest.offline.lineup import Entry, Rules, Verdicts, decide_each, line_up, references
 from alphainvest.offline.parallel import spread
 from alphainvest.offline.programme import CONTEXT, Programme, whole
@@ -75,7 +75,7 @@ def _run(
     """Each rule's true discoveries, false discoveries and real effects, and what it says."""
     random = np.random.default_rng([seed, run])
     tests = programme.draw(random)
-    table = read_frame(tests, CONTEXT if programme.context else None)
+    table = check_tests(tests, CONTEXT if programme.context else None)
     # The guarantees average over a rule's coins too, so each history has its own.
     coins = int(random.integers(2**53))
     verdicts = decide_each(table, [_with_seed(entry, coins) for entry in entries])

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from alphainvest import errors
-from alphainvest.engine.checks import shown
+from alphainvest.inputs.values import shown
 from alphainvest.serialise import to_json
 
 MEDIA_TYPE = "application/problem+json"

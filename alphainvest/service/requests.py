@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, FailFast, Field, WithJsonSchema
 
 from alphainvest import records
-from alphainvest.engine import checks
 from alphainvest.errors import InputError, LimitError
+from alphainvest.inputs import values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,7 +15,7 @@ MAX_PAGE = 1000
 MAX_BATCH_CELLS = 20_000_000
 """Tests times distinct context keys: the size of the table that a batch becomes."""
 
-_NAME = {"type": "string", "minLength": 1, "maxLength": checks.MAX_NAME_CHARACTERS}
+_NAME = {"type": "string", "minLength": 1, "maxLength": values.MAX_NAME_CHARACTERS}
 _CELLS = {"type": ["string", "number", "boolean", "null"]}
 
 Name = Annotated[Any, WithJsonSchema(_NAME)]
@@ -182,9 +182,9 @@ class Group(Body):
         members: dict[str, Any] = {}
         for index, member in enumerate(self.tests):
             try:
-                name = checks.check_name(member.name, "name")
+                name = values.check_name(member.name, "name")
                 if name in members:
-                    raise InputError(f"{checks.shown(name)} is in the group twice")
+                    raise InputError(f"{values.shown(name)} is in the group twice")
                 members[name] = Outcome(p_value=member.p_value, ab=member.ab).outcome()
             except InputError as error:
                 raise type(error)(f"tests[{index}]: {error}") from None
@@ -219,11 +219,11 @@ class Batch(Body):
         """The frame that `Stream.test_many` takes, and its context columns."""
         import pandas as pd
 
-        from alphainvest.engine.frames import CONTEXT_PREFIX
+        from alphainvest.inputs.table import CONTEXT_PREFIX
 
         contexts = [row.context or {} for row in self.tests]
         keys = set[str]().union(*contexts)
-        checks.check_key_count(len(keys))
+        values.check_key_count(len(keys))
         if len(keys) * len(contexts) > MAX_BATCH_CELLS:
             raise LimitError(
                 f"{len(contexts):,} tests with {len(keys):,} context keys among them make over "

@@ -12,8 +12,8 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from alphainvest import rules
-from alphainvest.engine.checks import check_name, shown
 from alphainvest.errors import InputError
+from alphainvest.inputs.values import check_name, shown
 from alphainvest.records import Decision, Explanation, Status, Ticket
 from alphainvest.service import answers, requests
 from alphainvest.service.dispatch import AUDIT, BULK, Opened, PlainRoute, in_bundles

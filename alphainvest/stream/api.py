@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
-from alphainvest.engine import checks
 from alphainvest.errors import AlphaInvestError, ConflictError, InputError
+from alphainvest.inputs import values
 from alphainvest.records import (
     Decision,
     Evidence,
@@ -126,7 +126,7 @@ class Stream:
         """Abandon every test that has been running for longer than this."""
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise InputError(
-                f"older_than is {checks.shown(older_than)}; give a timedelta, 0 or more"
+                f"older_than is {values.shown(older_than)}; give a timedelta, 0 or more"
             )
         reason = f"running for over {older_than}"
         while True:
@@ -222,10 +222,10 @@ class Stream:
 
         return history.pages(
             self._book.view(),
-            None if limit is None else checks.check_count(limit, "limit"),
+            None if limit is None else values.check_count(limit, "limit"),
             newest_first,
-            None if after is None else checks.check_count(after, "after"),
-            checks.check_name(search, "search") if search and not search.isspace() else None,
+            None if after is None else values.check_count(after, "after"),
+            values.check_name(search, "search") if search and not search.isspace() else None,
         )
 
     def latest(self, limit: int, before: int | None = None) -> tuple["pd.DataFrame", int | None]:
@@ -235,13 +235,13 @@ class Stream:
         """
         from alphainvest.stream import history
 
-        return history.latest(self._book.view(), checks.check_count(limit, "limit"), before)
+        return history.latest(self._book.view(), values.check_count(limit, "limit"), before)
 
     def outline(self, points: int = 500) -> "pd.DataFrame":
         """At most `points` evenly spaced rows of the history, with their `position`, for a plot."""
         from alphainvest.stream import history
 
-        return history.outline(self._book.view(), checks.check_count(points, "points"))
+        return history.outline(self._book.view(), values.check_count(points, "points"))
 
     def running(self) -> "pd.DataFrame":
         """The tests that have started and not ended, with their `age` and `stake`."""
@@ -251,12 +251,12 @@ class Stream:
 
     def decision(self, id: str) -> Decision:
         """A test's stored answer, or its latest look while it runs."""
-        known = reading.find_test(self._book.view(), checks.check_name(id))
+        known = reading.find_test(self._book.view(), values.check_name(id))
         return decision(known.outcome or (known.looks or [known.opening])[-1])
 
     def looks(self, id: str) -> list[dict[str, Any]]:
         """Every look at a test: its time, p-value, e-value, size, design and totals."""
-        known = reading.find_test(self._book.view(), checks.check_name(id))
+        known = reading.find_test(self._book.view(), values.check_name(id))
         return [
             {"at": moment(event.at), "p_value": event.p_value, "e_value": event.e_value}
             | load(event.detail)["look"]
@@ -269,7 +269,7 @@ class Stream:
 
     def explain(self, id: str) -> Explanation:
         """Why a test got its level."""
-        return reading.explain(self._book, checks.check_name(id))
+        return reading.explain(self._book, values.check_name(id))
 
     def features(self) -> dict[str, float]:
         """How useful the learner finds each context key, most useful first."""
@@ -301,8 +301,8 @@ class Stream:
         inputs = self._weights(prior_weight, penalty_weight) | {"lag": lag}
         return steps.whole_step(id, p_value, e_value, context, group, inputs)
 
-    def _weights(self, *values: float | None) -> dict[str, Any]:
-        weights = dict(zip(checks.WEIGHTS, values, strict=True))
+    def _weights(self, *given: float | None) -> dict[str, Any]:
+        weights = dict(zip(values.WEIGHTS, given, strict=True))
         for name, value in weights.items():
             if value is not None and name not in self._book.decider.rule.terms:
                 raise InputError(f"{self.rule} takes no {name}; weighted-gai++ does")

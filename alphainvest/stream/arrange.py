@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from alphainvest.engine.checks import MAX_RUNNING_TESTS, shown
-from alphainvest.engine.groups import late_member, together
 from alphainvest.errors import ConflictError, LimitError
+from alphainvest.inputs.groups import late_member, together
+from alphainvest.inputs.values import MAX_RUNNING_TESTS, shown
 from alphainvest.rules import Usage
 from alphainvest.stream.entries import (
     ABANDON,

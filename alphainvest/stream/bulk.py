@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.engine import frames
-from alphainvest.engine.checks import WEIGHTS
-from alphainvest.engine.order import order_events
+from alphainvest.inputs.order import order_events
+from alphainvest.inputs.table import INVALID as INVALID_ROW
+from alphainvest.inputs.table import MARKS, TestTable, as_frame, check_tests
+from alphainvest.inputs.values import WEIGHTS
 from alphainvest.rules import Rule, events
 from alphainvest.stream.entries import ABANDON, FINISH, HOLD, INVALID, START, STATUS, TEST
 from alphainvest.stream.steps import Step, check_row_count
@@ -32,14 +33,14 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def read(tests: Any, context: Any) -> frames.Table:
+def read(tests: Any, context: Any) -> TestTable:
     """A checked table, refused at once if it is too long."""
-    frame = frames.as_frame(tests)
+    frame = as_frame(tests)
     check_row_count(len(frame))
-    return frames.read_frame(frame, context)
+    return check_tests(frame, context)
 
 
-def table_steps(table: frames.Table, rule: Rule) -> list[Step]:
+def table_steps(table: TestTable, rule: Rule) -> list[Step]:
     """The steps of a table's rows, in the order in which they happen."""
     order = order_events(table, lags=False)
     holds = "lag" in table.frame and bool((order.events % events.KINDS == events.TEST).all())
@@ -52,7 +53,7 @@ def table_steps(table: frames.Table, rule: Rule) -> list[Step]:
     joined = np.zeros(len(rows), bool) if order.joined is None else order.joined
     flags = joined[order.events // events.KINDS].tolist()
     if table.status is not None:
-        invalid = np.flatnonzero(table.status == frames.INVALID)
+        invalid = np.flatnonzero(table.status == INVALID_ROW)
         rows = np.concatenate([rows, invalid])
         kinds, flags = kinds + [INVALID] * len(invalid), flags + [False] * len(invalid)
     nothing = [None] * len(table)
@@ -69,7 +70,7 @@ def table_steps(table: frames.Table, rule: Rule) -> list[Step]:
     return list(map(tuple.__new__, repeat(Step), zip(kinds, *picked, flags, repeat(None))))
 
 
-def answers_frame(table: frames.Table, answers: list[Event]) -> pd.DataFrame:
+def answers_frame(table: TestTable, answers: list[Event]) -> pd.DataFrame:
     """The table's rows with each test's last answer."""
     rows, tests = answers, [event.test_id for event in answers]
     if tests != table.ids:
@@ -88,12 +89,12 @@ def _cells(values: events.Floats) -> list[Any]:
     return cells
 
 
-def _inputs(table: frames.Table, rule: Rule) -> list[dict[str, Any]]:
+def _inputs(table: TestTable, rule: Rule) -> list[dict[str, Any]]:
     names = [name for name in WEIGHTS if name in rule.terms]
     columns = {name: _cells(found) for name in names if (found := table.numbers(name)) is not None}
     if (lags := table.numbers("lag")) is not None:
         columns["lag"] = np.nan_to_num(np.minimum(lags, 2**53)).astype(np.int64).tolist()
-    for name in frames.MARKS:
+    for name in MARKS:
         if (marked := table.marked(name)).any():
             columns[name] = [mark or None for mark in marked.tolist()]
     if not columns:

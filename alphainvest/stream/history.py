@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.engine.frames import CONTEXT_PREFIX, OWN_COLUMNS
+from alphainvest.inputs.table import CONTEXT_PREFIX, OWN_COLUMNS
 from alphainvest.stream.entries import (
     HOLD,
     RELEASE,

@@ -7,10 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from alphainvest.engine import checks
 from alphainvest.engine.decider import Decider, Fit
 from alphainvest.engine.prior import Prior
 from alphainvest.errors import ConflictError, InputError, NotFoundError, StorageError
+from alphainvest.inputs import values
 from alphainvest.records import Progress
 from alphainvest.rules import DEFAULT_RULE, make_rule, rule_class
 from alphainvest.stream import entries
@@ -52,7 +52,7 @@ def open_stream(
         timeout: How many seconds to wait for another writer.
         options: The rule's own, such as `horizon` or `guarantee`.
     """
-    name = checks.check_name(name, "the stream's name")
+    name = values.check_name(name, "the stream's name")
     if context is not None and history is None:
         raise InputError("context names a history's columns; a test's context goes with the test")
     given = options | {key: v for key, v in (("alpha", alpha), ("seed", seed)) if v is not None}
@@ -95,7 +95,7 @@ def import_stream(
     such as the policy of `gai`.
     """
     with read_export(path) as (head, _):
-        name = checks.check_name(head.name if name is None else name, "the stream's name")
+        name = values.check_name(head.name if name is None else name, "the stream's name")
 
     def copy(connection: sa.Connection) -> None:
         empty = log.add_stream(connection, name)
@@ -130,7 +130,7 @@ def _database(storage: Storage, timeout: float) -> Iterator[Database]:
     if isinstance(storage, Database):
         yield storage
         return
-    database = Database(storage, min(checks.check_amount(timeout, "timeout"), 86_400))
+    database = Database(storage, min(values.check_amount(timeout, "timeout"), 86_400))
     try:
         yield database
     except BaseException:
@@ -195,7 +195,7 @@ def _reopen(
     def check_same(setting: str, old: Any, new: Any) -> None:
         if new is not None and new != old:
             raise ConflictError(
-                f"stream {name!r} has {setting} {checks.shown(old)}, not {checks.shown(new)}; "
+                f"stream {name!r} has {setting} {values.shown(old)}, not {values.shown(new)}; "
                 "settings are fixed when a stream is created, so leave it out or use another name"
             )
 

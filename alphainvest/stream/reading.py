@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from alphainvest.engine.checks import shown
 from alphainvest.errors import InputError, NotFoundError
+from alphainvest.inputs.values import shown
 from alphainvest.records import Explanation, Status
 from alphainvest.rules import Usage
 from alphainvest.stream.advance import advance, from_bytes

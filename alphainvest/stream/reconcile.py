@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from alphainvest.engine.checks import MAX_LOOKS, shown
 from alphainvest.errors import ConflictError, LimitError, NotFoundError
+from alphainvest.inputs.values import MAX_LOOKS, shown
 from alphainvest.rules import Rule
 from alphainvest.stream.entries import (
     ABANDON,

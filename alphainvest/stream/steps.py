@@ -6,12 +6,12 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from alphainvest.context.table import Record
-from alphainvest.engine import checks
 from alphainvest.errors import InputError, LimitError
+from alphainvest.inputs import values
 from alphainvest.records import Evidence, EvidenceGroup, Ticket
 from alphainvest.stream.entries import ABANDON, FINISH, HOLD, INVALID, LOOK, START, TEST, dump, load
 
-INPUTS = ("lag", *checks.WEIGHTS)
+INPUTS = ("lag", *values.WEIGHTS)
 """What a test may declare at its start, beside its group and context."""
 
 _NOTHING: Mapping[str, Any] = {}
@@ -39,12 +39,12 @@ class Step(NamedTuple):
 def start_step(test: Any, context: Any, group: Any, inputs: Mapping[str, Any] = _NOTHING) -> Step:
     """Start a test. Inputs that are None are left out."""
     detail = {
-        name: (checks.check_count if name == "lag" else checks.check_amount)(value, name)
+        name: (values.check_count if name == "lag" else values.check_amount)(value, name)
         for name, value in inputs.items()
         if value is not None
     }
-    group = None if group is None else checks.check_name(group, "group")
-    return Step(START, checks.check_name(test), None, None, group, _context(context), detail)
+    group = None if group is None else values.check_name(group, "group")
+    return Step(START, values.check_name(test), None, None, group, _context(context), detail)
 
 
 def finish_step(test: Any, outcome: Any, e_value: Any = None) -> Step:
@@ -53,12 +53,12 @@ def finish_step(test: Any, outcome: Any, e_value: Any = None) -> Step:
     evidence = _single(outcome)
     if evidence is not None:
         if evidence.refused:
-            raise InputError(f"test {checks.shown(test)} has no valid p-value: {evidence.refused}")
+            raise InputError(f"test {values.shown(test)} has no valid p-value: {evidence.refused}")
         if evidence.invalid:
             return Step(INVALID, test, detail=_reason(evidence.invalid))
         outcome, e_value = evidence.p_value, evidence.e_value if e_value is None else e_value
-    e = None if e_value is None else checks.check_amount(e_value, "e_value")
-    p = None if outcome is None and e is not None else checks.check_p_value(outcome)
+    e = None if e_value is None else values.check_amount(e_value, "e_value")
+    p = None if outcome is None and e is not None else values.check_p_value(outcome)
     look = _NOTHING if evidence is None or evidence.look is None else _look(evidence)
     return Step(FINISH, test, p, e, detail=look, evidence=evidence)
 
@@ -69,7 +69,7 @@ def whole_step(
     """Start and finish a test at once. The caller's context wins over the evidence's own."""
     end = finish_step(test, outcome, e_value)
     if (evidence := _single(outcome)) is not None and evidence.context:
-        context = {**evidence.context, **checks.check_context(context)}
+        context = {**evidence.context, **values.check_context(context)}
     begin = start_step(test, context, group, inputs)
     kind = INVALID if end.kind == INVALID else HOLD if "lag" in begin.detail else TEST
     detail = {**begin.detail, **end.detail}
@@ -97,17 +97,17 @@ def abandon_step(test: Any, reason: Any) -> Step:
 def group_starts(group: Any, ids: Any, context: Any) -> list[Step]:
     """Start tests together. `ids` may map each id to a context of its own."""
     if isinstance(ids, str | bytes) or not hasattr(ids, "__len__"):
-        raise InputError(f"ids is {checks.shown(ids)}; it must be a list of ids")
+        raise InputError(f"ids is {values.shown(ids)}; it must be a list of ids")
     check_row_count(len(ids))
-    shared, group = checks.check_context(context), checks.check_name(group, "group")
+    shared, group = values.check_context(context), values.check_name(group, "group")
     own = ids.items() if isinstance(ids, Mapping) else [(test, None) for test in ids]
-    steps = [start_step(test, shared | checks.check_context(each), group) for test, each in own]
+    steps = [start_step(test, shared | values.check_context(each), group) for test, each in own]
     return [step._replace(joined=True) for step in _distinct(steps)]
 
 
 def group_steps(group: Any, members: Any, context: Any) -> tuple[list[Step], list[int]]:
     """Start a group's tests, then finish them; also, which step answers for each member."""
-    group = checks.check_name(group, "group")
+    group = values.check_name(group, "group")
     whole = _distinct(
         [
             whole_step(f"{group}/{name}", outcome, None, context, group, _NOTHING)
@@ -125,15 +125,15 @@ def group_steps(group: Any, members: Any, context: Any) -> tuple[list[Step], lis
 
 def check_row_count(count: int) -> None:
     """Refuse a call with too many tests."""
-    if count > checks.MAX_ROWS_PER_CALL:
+    if count > values.MAX_ROWS_PER_CALL:
         raise LimitError(
-            f"there are {count:,} tests; one call takes at most {checks.MAX_ROWS_PER_CALL:,}, "
+            f"there are {count:,} tests; one call takes at most {values.MAX_ROWS_PER_CALL:,}, "
             "so send them in parts"
         )
 
 
 def _started(test: Any) -> str:
-    return test.id if isinstance(test, Ticket) else checks.check_name(test)
+    return test.id if isinstance(test, Ticket) else values.check_name(test)
 
 
 def _named(members: Any) -> list[tuple[Any, Any]]:
@@ -151,7 +151,7 @@ def _distinct(steps: list[Step]) -> list[Step]:
     seen = set()
     for step in steps:
         if step.id in seen:
-            raise InputError(f"id {checks.shown(step.id)} is in the group twice")
+            raise InputError(f"id {values.shown(step.id)} is in the group twice")
         seen.add(step.id)
     return steps
 
@@ -165,7 +165,7 @@ def _single(outcome: Any) -> Evidence | None:
 
 
 def _context(context: Any) -> Record:
-    record = checks.check_context(context)
+    record = values.check_context(context)
     context_text(record)
     return record
 
@@ -176,21 +176,21 @@ def context_text(record: Record) -> str | None:
 
 
 def _bounded(text: str | None, what: str) -> str | None:
-    if text is not None and len(text) > checks.MAX_JSON_CHARACTERS:
+    if text is not None and len(text) > values.MAX_JSON_CHARACTERS:
         raise LimitError(
             f"{what} takes {len(text):,} characters as JSON; "
-            f"the limit is {checks.MAX_JSON_CHARACTERS:,}"
+            f"the limit is {values.MAX_JSON_CHARACTERS:,}"
         )
     return text
 
 
 def _reason(reason: Any) -> Mapping[str, Any]:
-    return _NOTHING if reason is None else {"reason": checks.check_text(str(reason), "reason")}
+    return _NOTHING if reason is None else {"reason": values.check_text(str(reason), "reason")}
 
 
 def _look(evidence: Evidence) -> Mapping[str, Any]:
     assert evidence.look is not None
-    checks.check_amount(evidence.look.size, "the look's size")
+    values.check_amount(evidence.look.size, "the look's size")
     try:
         # Through JSON and back, so that it compares equal to the same look read from the log.
         return load(_bounded(dump({"look": asdict(evidence.look)}), "the look"))

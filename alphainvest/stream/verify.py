@@ -8,9 +8,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from alphainvest.engine.checks import shown
 from alphainvest.engine.decider import Decider
 from alphainvest.errors import VerificationError
+from alphainvest.inputs.values import shown
 from alphainvest.records import Progress
 from alphainvest.rules import Usage
 from alphainvest.stream.advance import Outcome, advance, from_bytes, to_bytes

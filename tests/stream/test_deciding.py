@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import alphainvest as ai
-from alphainvest.engine import checks
+from alphainvest.inputs import values
 from tests.simulated import CONTEXT, assert_replays, assert_same_decisions, send_each, simulated
 
 FIRST_LORD_LEVEL = 0.005 * 0.07720838 * math.log(2)
@@ -152,7 +152,7 @@ def test_one_bad_row_stores_none(opener):
 def test_too_many_rows_or_running_tests_are_refused(monkeypatch):
     stream = ai.open_stream("s", "sqlite://", "paced")
     with pytest.raises(ai.LimitError, match="at most 2,000,000"):
-        stream.test_many(np.zeros(checks.MAX_ROWS_PER_CALL + 1))
+        stream.test_many(np.zeros(values.MAX_ROWS_PER_CALL + 1))
     monkeypatch.setattr("alphainvest.stream.arrange.MAX_RUNNING_TESTS", 2)
     with pytest.raises(ai.LimitError, match="3 tests would be running"):
         stream.start_group("g", ["a", "b", "c"])

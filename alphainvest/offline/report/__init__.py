@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from alphainvest.engine.frames import read_frame
 from alphainvest.errors import InputError
+from alphainvest.inputs.table import check_tests
 from alphainvest.offline.compare import read_truth, tabulate
 from alphainvest.offline.lineup import UNCORRECTED, Rules, Verdicts, p_values, references
 from alphainvest.offline.report.checks import check_p_values
@@ -84,7 +84,7 @@ def report(
     given = {"rule": rule, "alpha": alpha, "seed": seed}
     settings = {name: value for name, value in given.items() if value is not None} | options
     subject = subject_of(source, context, settings, progress)
-    table = read_frame(subject.tests, subject.context)
+    table = check_tests(subject.tests, subject.context)
     p = p_values(table)
     real = read_truth(table.frame, truth, p)
     verdicts = [

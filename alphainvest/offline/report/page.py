@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from alphainvest import plots
-from alphainvest.engine.frames import Table, row_numbers
+from alphainvest.inputs.table import TestTable, row_numbers
 from alphainvest.offline.lineup import Verdicts, p_values
 from alphainvest.offline.report import parts
 from alphainvest.offline.report.checks import LEAST_TESTS, Finding
@@ -76,7 +76,7 @@ def summarise(subject: Subject, p: Floats, usual: float, findings: Sequence[Find
 def render(
     subject: Subject,
     summary: Summary,
-    table: Table,
+    table: TestTable,
     verdicts: Sequence[Verdicts],
     comparison: pd.DataFrame,
     title: str | None,

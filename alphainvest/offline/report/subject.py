@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from alphainvest.engine.frames import Table, as_frame, read_frame
 from alphainvest.errors import InputError
+from alphainvest.inputs.table import TestTable, as_frame, check_tests
 from alphainvest.offline.lineup import Rules, Verdicts, decide_each, line_up
 from alphainvest.offline.replay import replay
 from alphainvest.records import Guarantee, Progress
@@ -62,7 +62,7 @@ def subject_of(
         context = [name for name in tests.columns if str(name).removeprefix("context.") in known]
     else:
         settings = {name: about[name] for name in ("rule", "alpha") if decided} | settings
-        context = list((table := read_frame(tests, context)).columns.values())
+        context = list((table := check_tests(tests, context)).columns.values())
         tests = replay(table.frame, context=context, progress=progress, **settings)
         about = tests.attrs
     shown = {key: settings[key] for key in settings if key not in ("rule", "alpha", "history")}
@@ -95,7 +95,7 @@ def _of_stream(stream: "Stream", context: Any, settings: dict[str, Any]) -> Subj
     )
 
 
-def rivals(subject: Subject, table: Table, rules: Rules) -> list[Verdicts]:
+def rivals(subject: Subject, table: TestTable, rules: Rules) -> list[Verdicts]:
     """The subject's own decisions, then those of the other rules at their default settings."""
     rejected = subject.tests["rejected"].to_numpy(bool)
     own = Verdicts(subject.rule, rejected, subject.guarantee, rule_class(subject.rule).final)

@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import alphainvest as ai
-from alphainvest.engine.frames import read_frame
-from alphainvest.engine.order import order_events
+from alphainvest.inputs.order import order_events
+from alphainvest.inputs.table import check_tests
 from alphainvest.rules.events import ABANDON, FINISH, KINDS, START
 
 
 def story(**columns):
     """The events as text: a lower-case letter starts that row's test, and its capital ends it."""
     count = len(next(iter(columns.values())))
-    order = order_events(read_frame(pd.DataFrame({"p_value": [0.5] * count} | columns)))
+    order = order_events(check_tests(pd.DataFrame({"p_value": [0.5] * count} | columns)))
     letters = pd.Series(list("abcdefghijklmnop"[:count])).iloc[order.rows].tolist()
     return "".join(
         letters[row] * bool(kind & START)

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.engine.checks import shown
-from alphainvest.engine.frames import (
+from alphainvest.errors import InputError
+from alphainvest.inputs.groups import late_member, together
+from alphainvest.inputs.table import (
     ABANDONED,
     INVALID,
     MARKS,
     RUNNING,
-    Table,
+    TestTable,
     fail_at,
     row_numbers,
 )
-from alphainvest.engine.groups import late_member, together
-from alphainvest.errors import InputError
+from alphainvest.inputs.values import shown
 from alphainvest.rules.events import ABANDON, FINISH, KINDS, START, TEST, Bools, Ints, Usage
 
 _NEVER = np.iinfo(np.int64).max
@@ -44,7 +44,7 @@ class Order:
     usage: Usage = Usage(0)  # noqa: RUF009
 
 
-def order_events(table: Table, lags: bool = True) -> Order:
+def order_events(table: TestTable, lags: bool = True) -> Order:
     """The events of a table. A live stream passes `lags=False`, as its lags outlast the call."""
     frame, usage = table.frame, Usage(0)
     for name, flag in MARKS.items():
@@ -134,7 +134,7 @@ def _moments(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
     return times
 
 
-def _counts(table: Table, name: str, rows: Ints) -> Ints | None:
+def _counts(table: TestTable, name: str, rows: Ints) -> Ints | None:
     """A column of whole numbers in order of start; −1 where a cell is empty."""
     values = table.numbers(name)
     if values is None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from alphainvest.engine.checks import shown
+from alphainvest.inputs.values import shown
 from alphainvest.rules.events import Bools, Ints
 
 

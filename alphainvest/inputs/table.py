@@ -10,8 +10,18 @@ import numpy as np
 import pandas as pd
 
 from alphainvest.context.table import Context
-from alphainvest.engine import checks
 from alphainvest.errors import InputError
+from alphainvest.inputs.values import (
+    LARGEST,
+    WEIGHTS,
+    check_amount,
+    check_cell,
+    check_key,
+    check_key_count,
+    check_name,
+    check_p_value,
+    shown,
+)
 from alphainvest.rules.events import Bools, Floats, Ints, Usage
 
 Rows: TypeAlias = "pd.DataFrame | pd.Series[Any]"
@@ -31,7 +41,7 @@ OWN_COLUMNS = (
     *("id", "p_value", "e_value", "level", "rejected", "wealth", "status", "group", "batch"),
     *("started_at", "finished_at", "decision_time", "lag", "stake", "position", "event"),
     *("effect", "direction", "reason", "age"),
-    *checks.WEIGHTS,
+    *WEIGHTS,
     *MARKS,
 )
 
@@ -50,8 +60,10 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Table:
+class TestTable:
     """Tests in the order of the input's rows."""
+
+    __test__ = False  # Its name would make pytest take it for a test.
 
     frame: pd.DataFrame
     p_value: Floats
@@ -69,7 +81,7 @@ class Table:
         if "id" not in self.frame:
             raise InputError(f"a stored stream needs an 'id' column; {_has(self.frame)}")
         cells = self.frame["id"].tolist()
-        ids = _each(checks.check_name, cells, self.frame)
+        ids = _each(check_name, cells, self.frame)
         if ids != cells:  # 7 and "7" are one id
             _check_ids(pd.Series(ids, self.frame.index))
         return ids
@@ -128,7 +140,7 @@ class Table:
         return records
 
 
-def read_frame(tests: Any, context: Any = None) -> Table:
+def check_tests(tests: Any, context: Any = None) -> TestTable:
     """Check a frame of tests, or an array of p-values.
 
     `context` names columns, or is itself an array or frame with a row for each test.
@@ -144,7 +156,7 @@ def read_frame(tests: Any, context: Any = None) -> Table:
     e_value = _amounts(frame, "e_value") if "e_value" in frame else None
     missing = np.isnan(p_value) & (True if e_value is None else np.isnan(e_value))
     group = next((name for name in ("group", "batch") if name in frame), None)
-    return Table(
+    return TestTable(
         frame,
         p_value,
         e_value,
@@ -161,7 +173,7 @@ def as_frame(tests: Any) -> pd.DataFrame:
     if not isinstance(tests, pd.DataFrame):
         if isinstance(tests, str | bytes) or not isinstance(tests, Iterable):
             raise InputError(
-                f"the tests are {checks.shown(tests)}; give a DataFrame or an array of p-values "
+                f"the tests are {shown(tests)}; give a DataFrame or an array of p-values "
                 "(alphainvest.tables.read_tests reads a file)"
             )
         records = isinstance(tests, Sequence) and len(tests) > 0 and isinstance(tests[0], dict)
@@ -220,7 +232,7 @@ def _check_ids(ids: "pd.Series[Any]") -> None:
             ids,
             ids.duplicated().to_numpy(),
             lambda row: (
-                f"id {checks.shown(ids.iloc[row])} is also on row "
+                f"id {shown(ids.iloc[row])} is also on row "
                 f"{row_numbers(ids)[np.argmax(ids == ids.iloc[row])]}; each test needs its own id"
             ),
         )
@@ -234,7 +246,7 @@ def _may_repeat(ids: "pd.Series[Any]") -> bool:
         try:
             hashes[first : first + _CHUNK] = np.fromiter(map(hash, part), np.int64, len(part))
         except TypeError:
-            _each(checks.check_name, ids.tolist(), ids)
+            _each(check_name, ids.tolist(), ids)
     hashes.sort()
     return bool((hashes[1:] == hashes[:-1]).any())
 
@@ -251,21 +263,21 @@ def _floats(frame: pd.DataFrame, name: str, check: Callable[[Any], float]) -> Fl
 def _p_values(frame: pd.DataFrame) -> Floats:
     if "p_value" not in frame:
         return np.full(len(frame), np.nan)
-    p = _floats(frame, "p_value", checks.check_p_value)
+    p = _floats(frame, "p_value", check_p_value)
     if (bad := (p < 0) | (p > 1)).any():
         fail_at(frame, bad, lambda row: f"p_value is {p[row]}; it must be a number between 0 and 1")
     return p
 
 
 def _amounts(frame: pd.DataFrame, name: str) -> Floats:
-    values = _floats(frame, name, lambda value: checks.check_amount(value, name))
+    values = _floats(frame, name, lambda value: check_amount(value, name))
     if (values < 0).any():
         fail_at(
             frame,
             values < 0,
             lambda row: f"{name} is {values[row]}; it must be a number, 0 or more",
         )
-    return np.minimum(values, checks.LARGEST)
+    return np.minimum(values, LARGEST)
 
 
 def _statuses(frame: pd.DataFrame, missing: Bools) -> Ints:
@@ -299,7 +311,7 @@ def _groups(column: "pd.Series[Any]", name: str) -> Labels:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
         codes, numbers = pd.factorize(column.to_numpy())
         return Labels(codes.astype(np.int64), list(map(str, numbers.tolist())))
-    found = _labels(column, lambda value: None if value == "" else checks.check_name(value, name))
+    found = _labels(column, lambda value: None if value == "" else check_name(value, name))
     # 7 and "7" are one group.
     codes, distinct = pd.factorize(np.array([*found.values, None], object))
     return Labels(codes[found.codes].astype(np.int64), list(distinct))
@@ -312,21 +324,21 @@ def _context_column(column: "pd.Series[Any]", key: str) -> Any:
         return np.where(np.isinf(numbers), np.nan, numbers)
     if plain and column.dtype.kind in "biu" and not (column.astype(float).abs() > 2**53).any():
         return column.to_numpy()
-    return _labels(column, lambda value: checks.check_cell(value, key))
+    return _labels(column, lambda value: check_cell(value, key))
 
 
 def _context_columns(frame: pd.DataFrame, context: Any) -> dict[str, Any]:
     names = [context] if isinstance(context, str) else [] if context is None else context
     if not isinstance(names, Iterable) or isinstance(names, dict):
-        raise InputError(f"context is {checks.shown(context)}; it must be a list of column names")
+        raise InputError(f"context is {shown(context)}; it must be a list of column names")
     columns = {}
     for name in names:
         if not isinstance(name, str | int | np.integer) or name not in frame:
             close = difflib.get_close_matches(str(name), list(map(str, frame.columns)), n=1)
             hint = f"did you mean '{close[0]}'? " if close else ""
-            raise InputError(f"there is no column {checks.shown(name)}; {hint}{_has(frame)}")
-        columns[checks.check_key(str(name).removeprefix(CONTEXT_PREFIX))] = name
-    checks.check_key_count(len(columns))
+            raise InputError(f"there is no column {shown(name)}; {hint}{_has(frame)}")
+        columns[check_key(str(name).removeprefix(CONTEXT_PREFIX))] = name
+    check_key_count(len(columns))
     return columns
 
 
