@@ -16,7 +16,7 @@ from alphainvest.errors import (
 from alphainvest.records import Decision, Evidence, Explanation, Guarantee, Status, Ticket
 
 if TYPE_CHECKING:
-    from alphainvest import ab, experiments, plots, regression, rules, selection, tables
+    from alphainvest import ab, experiments, plots, regression, rules, selection, tables, worth
     from alphainvest.offline.compare import compare
     from alphainvest.offline.replay import replay
     from alphainvest.offline.report import report
@@ -53,6 +53,7 @@ __all__ = [
     "selection",
     "simulate",
     "tables",
+    "worth",
 ]
 
 # Loaded on first use, so that a command pays only for the libraries that it needs.
