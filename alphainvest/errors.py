@@ -2,9 +2,15 @@
 
 import importlib.util
 
+from alphainvest.wording import printable
+
 
 class AlphaInvestError(Exception):
     """The base of all our errors. The message names the thing, the value and the way out."""
+
+    def __str__(self) -> str:
+        """One line, in which users' text stays text when a terminal or a log shows it."""
+        return printable(super().__str__())
 
 
 class InputError(AlphaInvestError, ValueError):

@@ -5,12 +5,14 @@ import gc
 import io
 import os
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from alphainvest.cli import ab, files, ledger, offline, regression, rules, serve, streams
+from alphainvest.cli import ab, files, flags, ledger, offline, regression, rules, serve, streams
 from alphainvest.errors import AlphaInvestError
+from alphainvest.wording import arguments_spelt_by, printable
 
 app = typer.Typer(
     help="Decide each test as it arrives, and keep the false discovery rate under a target.",
@@ -33,11 +35,12 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    pass
+    context.with_resource(arguments_spelt_by(partial(flags.spell, context)))
 
 
 def main() -> None:
@@ -54,5 +57,5 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (AlphaInvestError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(1)

@@ -7,12 +7,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from alphainvest.records import Progress
+from alphainvest.wording import printable
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# Users' text must not move the cursor or retitle the terminal.
-_CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 
 
 def print_json(value: Any) -> None:
@@ -32,7 +30,7 @@ def print_bytes(text: bytes) -> None:
 def print_text(*lines: str) -> None:
     """Print lines that may hold users' text."""
     for line in lines:
-        print(line.translate(_CONTROLS))
+        print(printable(line))
 
 
 def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -72,7 +70,7 @@ def cell(value: Any) -> str:
         return f"{value:%Y-%m-%d %H:%M:%S}"
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(cell, value))}]"
-    return str(value).translate(_CONTROLS)
+    return printable(str(value))
 
 
 @contextmanager

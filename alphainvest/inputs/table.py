@@ -11,6 +11,8 @@ import pandas as pd
 
 from alphainvest.context.table import Context
 from alphainvest.errors import InputError
+from alphainvest.inputs import evidence
+from alphainvest.inputs.evidence import Bounds, EvidenceColumns
 from alphainvest.inputs.values import (
     LARGEST,
     WEIGHTS,
@@ -29,7 +31,8 @@ Rows: TypeAlias = "pd.DataFrame | pd.Series[Any]"
 _NO = ("", "no", "false", "0", "0.0")
 _CHUNK = 100_000
 FINISHED, RUNNING, ABANDONED, INVALID = range(4)
-_STATUSES = {"running": RUNNING, "abandoned": ABANDONED, "invalid": INVALID}
+_STATUSES = {"running": RUNNING, "invalid": INVALID}
+_STATUSES |= dict.fromkeys(("abandoned", "cancelled", "retracted"), ABANDONED)
 
 MARKS = {"peeked": Usage.PEEKING, "lagged": Usage.LAGS}
 """Columns that mark the tests that weaken a guarantee in ways that the times do not show."""
@@ -40,7 +43,8 @@ CONTEXT_PREFIX = "context."
 OWN_COLUMNS = (
     *("id", "p_value", "e_value", "level", "rejected", "wealth", "status", "group", "batch"),
     *("started_at", "finished_at", "decision_time", "lag", "stake", "position", "event"),
-    *("effect", "direction", "reason", "age"),
+    *("direction", "low", "high", "reason", "age", "other_context"),
+    *evidence.COLUMNS,
     *WEIGHTS,
     *MARKS,
 )
@@ -71,6 +75,7 @@ class TestTable:
     status: Ints | None
     groups: Labels | None
     columns: dict[str, Any]
+    evidence: EvidenceColumns | None = None
 
     def __len__(self) -> int:
         return len(self.p_value)
@@ -140,11 +145,13 @@ class TestTable:
         return records
 
 
-def check_tests(tests: Any, context: Any = None) -> TestTable:
+def check_tests(tests: Any, context: Any = None, *, bounds: Bounds | None = None) -> TestTable:
     """Check a frame of tests, or an array of p-values.
 
     `context` names columns, or is itself an array or frame with a row for each test.
     """
+    if isinstance(tests, TestTable):
+        return tests
     frame = as_frame(tests)
     if np.ndim(context) == 2:
         frame, context = _join_context(frame, pd.DataFrame(context))
@@ -163,7 +170,29 @@ def check_tests(tests: Any, context: Any = None) -> TestTable:
         _statuses(frame, missing) if missing.any() else None,
         None if group is None else _groups(frame[group], group),
         _context_columns(frame, context),
+        _evidence(frame, bounds),
     )
+
+
+def _evidence(frame: pd.DataFrame, bounds: Bounds | None) -> EvidenceColumns | None:
+    """None if the table has no effects. A column of words that is named effect is no evidence."""
+    present = [name for name in evidence.NUMBERS if name in frame]
+    present = [name for name in present if frame[name].infer_objects().dtype.kind in "fiu"]
+    if "effect" not in present and "relative_effect" not in present:
+        return None
+    numbers = {name: np.full(len(frame), np.nan) for name in evidence.NUMBERS}
+    for name in present:
+        column = frame[name].to_numpy(float, na_value=np.nan)
+        numbers[name] = np.where(np.isinf(column), np.nan, column)
+    numbers["null_value"] = np.nan_to_num(numbers["null_value"])
+    better = np.ones(len(frame), np.int64)
+    if "higher_is_better" in frame:
+        signs = _labels(frame["higher_is_better"], lambda c: -1 if str(c).lower() in _NO else 1)
+        better = np.array([*signs.values, 0])[signs.codes]
+    method = np.full(len(frame), None, object)
+    if "method" in frame:
+        method = np.array(_labels(frame["method"], str).tolist(), object)
+    return EvidenceColumns(**numbers, better=better, method=method, bounds=bounds)
 
 
 def as_frame(tests: Any) -> pd.DataFrame:

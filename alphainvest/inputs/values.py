@@ -1,8 +1,8 @@
 """The stated limits, and checks of single values at the edge."""
 
 import math
-import reprlib
 import sys
+import unicodedata
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -13,6 +13,8 @@ from uuid import UUID
 import numpy as np
 
 from alphainvest.errors import InputError, LimitError
+from alphainvest.wording import PADDING
+from alphainvest.wording import shown as shown
 
 MAX_NAME_CHARACTERS = 512
 MAX_TEXT_CHARACTERS = 4096
@@ -26,22 +28,28 @@ LARGEST = sys.float_info.max
 WEIGHTS = ("prior_weight", "penalty_weight")
 
 
-def shown(value: Any) -> str:
-    """A value for an error message, cut short if it is long."""
-    short = reprlib.Repr()
-    short.maxstring = short.maxother = 80
-    return short.repr(value.item() if isinstance(value, np.generic) else value)
+def normal_name(text: str) -> str:
+    r"""The one spelling of a name, as a file's reader gives it: no padding, accents composed.
+
+    >>> normal_name(" cafe\u0301\t") == "caf\u00e9"
+    True
+    """
+    return unicodedata.normalize("NFC", text.strip(PADDING))
 
 
 def check_name(value: Any, what: str = "id") -> str:
-    """An id, a group or a stream's name as text. A whole number counts as its digits."""
-    if (
-        type(value) is str
-        and 0 < len(value) <= MAX_NAME_CHARACTERS
-        and value.isprintable()
-        and value[0] != " "
-    ):
-        return value
+    """An id or a group in its one spelling. A whole number counts as its digits."""
+    plain = type(value) is str and value.isascii() and value.isprintable()
+    if plain and 0 < len(value) <= MAX_NAME_CHARACTERS and value[0] != " " != value[-1]:
+        return str(value)
+    name = normal_name(check_exact_name(value, what))
+    if not name:
+        raise InputError(f"{what} is empty; give it some text")
+    return name
+
+
+def check_exact_name(value: Any, what: str) -> str:
+    """A stream's name or a context key, spelt just as it was given."""
     if not isinstance(value, str):
         whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
         if isinstance(value, UUID):
@@ -104,7 +112,7 @@ def check_key(key: Any) -> str:
     """The name of a context column."""
     if key in ("p_value", "e_value"):
         raise InputError(f"context holds {key}, the outcome; it must be known before the test")
-    return check_name(key, "a context key")
+    return check_exact_name(key, "a context key")
 
 
 def check_key_count(count: int) -> None:

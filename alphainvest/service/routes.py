@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 
 from alphainvest import rules
 from alphainvest.errors import InputError
-from alphainvest.inputs.values import check_name, shown
+from alphainvest.inputs.values import check_exact_name, check_name, shown
 from alphainvest.records import Decision, Explanation, Status, Ticket
 from alphainvest.service import answers, requests
 from alphainvest.service.dispatch import AUDIT, BULK, Opened, PlainRoute, in_bundles
@@ -96,7 +96,9 @@ def create_stream(workers: AppWorkers, body: requests.NewStream) -> Any:
     """Create a stream. If it exists with these settings, nothing changes."""
     for option in _NOT_OPTIONS.intersection(body.options):
         raise InputError(f"{shown(option)} cannot be given among the options")
-    history = None if body.history is None else workers.stream(check_name(body.history, "history"))
+    history = (
+        None if body.history is None else workers.stream(check_exact_name(body.history, "history"))
+    )
     created = open_stream(
         body.name,
         workers.database,

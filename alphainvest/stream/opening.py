@@ -52,7 +52,7 @@ def open_stream(
         timeout: How many seconds to wait for another writer.
         options: The rule's own, such as `horizon` or `guarantee`.
     """
-    name = values.check_name(name, "the stream's name")
+    name = values.check_exact_name(name, "the stream's name")
     if context is not None and history is None:
         raise InputError("context names a history's columns; a test's context goes with the test")
     given = options | {key: v for key, v in (("alpha", alpha), ("seed", seed)) if v is not None}
@@ -95,7 +95,7 @@ def import_stream(
     such as the policy of `gai`.
     """
     with read_export(path) as (head, _):
-        name = values.check_name(head.name if name is None else name, "the stream's name")
+        name = values.check_exact_name(head.name if name is None else name, "the stream's name")
 
     def copy(connection: sa.Connection) -> None:
         empty = log.add_stream(connection, name)

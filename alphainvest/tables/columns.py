@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from alphainvest.errors import InputError
+from alphainvest.wording import listed as listed
 
 ROW_NAMES = "row_name"
 """The name given to a first column that has no heading, as R and pandas write one."""
@@ -42,12 +43,6 @@ def find_column(frame: "pd.DataFrame | Sequence[str]", name: str) -> str:
     if not found:
         raise InputError(f"there is no column '{name}'; the columns are {listed(columns)}")
     return found[0]
-
-
-def listed(names: Sequence[object], most: int = 30) -> str:
-    """Names for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(repr(str(name)[:60]) for name in names[:most]) + more
 
 
 def unique_names(headings: Sequence[str]) -> list[str]:

@@ -42,7 +42,7 @@ NUMBERS = ("p_value", "e_value", "decision_time", "lag", "prior_weight", "penalt
 # In many files these are places, as on a chromosome, so they count only if they hold dates.
 _ONLY_IF_DATES = ("start", "end", "started", "ended", "finished", "created")
 _KEPT_IF_EMPTY = ("p_value", "e_value", "id", "finished_at")
-_NO_OUTCOME = ("running", "abandoned", "invalid")
+_NO_OUTCOME = ("running", "abandoned", "invalid", "cancelled", "retracted")
 _KEYS = {role: [set(map(column_key, tier.split())) for tier in NAMES[role]] for role in NAMES}
 
 

@@ -1,0 +1,117 @@
+"""What is known of tests beside their p-values, as columns, and what a decision makes of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alphainvest.records import Evidence
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+Texts = NDArray[np.object_]
+
+Bounds = Callable[[Ints, Floats], tuple[Floats, Floats]]
+"""Maps rows, and a level for each, to the low and high ends of their effects' intervals.
+
+An interval excludes the null value just when p ≤ level. A row with no interval gets NaN.
+"""
+
+NUMBERS = ("effect", "relative_effect", "std_error", "null_value")
+COLUMNS = (*NUMBERS, "higher_is_better", "method")
+"""The columns of a table that carry evidence."""
+
+_DIRECTIONS = np.array([None, "gain", "harm"], object)  # indexed by 0, 1 and −1
+
+
+@dataclass(frozen=True)
+class EvidenceColumns:
+    """A row for each test. A number that is not known is NaN, and a text None.
+
+    Attributes:
+        null_value: The effect under the null: 0, or the margin.
+        better: 1 where a higher effect is a gain, −1 where a lower one is, 0 where neither is.
+        bounds: The intervals, if the tests' source can give them at any level.
+    """
+
+    effect: Floats
+    relative_effect: Floats
+    std_error: Floats
+    null_value: Floats
+    better: Ints
+    method: Texts
+    bounds: Bounds | None = None
+
+    @classmethod
+    def of(cls, tests: Sequence[Evidence]) -> "EvidenceColumns":
+        """The columns of one `Evidence` or of several."""
+
+        def bounds(rows: Ints, levels: Floats) -> tuple[Floats, Floats]:
+            pairs = zip(rows.tolist(), levels.tolist(), strict=True)
+            ends = [tests[row].interval(level) or (np.nan, np.nan) for row, level in pairs]
+            low, high = np.array(ends, float).T
+            return low, high
+
+        signs: dict[Any, int] = {True: 1, False: -1, None: 0}
+        numbers = {name: _finite([getattr(test, name) for test in tests]) for name in NUMBERS}
+        return cls(
+            **numbers,
+            better=np.array([signs[test.higher_is_better] for test in tests], np.int64),
+            method=np.array([test.method or None for test in tests], object),
+            bounds=bounds,
+        )
+
+
+class Findings(NamedTuple):
+    """What decided tests say of their effects.
+
+    Attributes:
+        direction: "gain" or "harm" for a discovery whose better side is known; otherwise None.
+        low: With `high`, the interval at the test's own level; NaN where there is none.
+    """
+
+    direction: Texts
+    low: Floats
+    high: Floats
+
+
+def findings(
+    evidence: EvidenceColumns, rows: Any, p_value: Any, level: Any, rejected: Any
+) -> Findings:
+    """The direction of each decided test, and the interval that agrees with its decision.
+
+    Args:
+        evidence: The columns of all tests.
+        rows: Which of them were decided. The other arguments have a value for each of these.
+        p_value: NaN for a test with no result.
+        level: The threshold that the test got.
+        rejected: Whether it is a discovery.
+
+    >>> fall = EvidenceColumns.of([Evidence(0.001, effect=-2.0)])
+    >>> findings(fall, [0], [0.001], [0.01], [True]).direction.tolist()
+    ['harm']
+    """
+    rows = np.asarray(rows, np.int64)
+    p_value, level = np.asarray(p_value, float), np.asarray(level, float)
+    rejected = np.asarray(rejected, bool)
+
+    # One-sided or not, a discovery lies on the side of the null where its estimate is.
+    effect = evidence.effect[rows]
+    estimate = np.where(np.isnan(effect), evidence.relative_effect[rows], effect)
+    side = np.nan_to_num(np.sign(estimate - evidence.null_value[rows])).astype(np.int64)
+    direction = _DIRECTIONS[side * evidence.better[rows] * rejected]
+
+    # A rule that decides by e-values or by batch has no level at which the interval would agree.
+    agrees = (level > 0) & (level < 1) & np.where(rejected, p_value <= level, p_value > level)
+    low, high = np.full((2, len(rows)), np.nan)
+    if evidence.bounds is not None and agrees.any():
+        low[agrees], high[agrees] = evidence.bounds(rows[agrees], level[agrees])
+    return Findings(direction, low, high)
+
+
+def _finite(cells: list[float | None]) -> Floats:
+    numbers = np.array(cells, float)
+    return np.where(np.isinf(numbers), np.nan, numbers)
