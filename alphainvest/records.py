@@ -120,14 +120,44 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class ErrorBound:
+    """E[false discoveries] ≤ alpha · (E[discoveries] + allowance). Such bounds add up.
+
+    Attributes:
+        alpha: The highest error target that the stream has had.
+        allowance: 1 for each stream, plus the rewards granted and any debt from a retraction.
+        assumptions: What the bound assumes.
+    """
+
+    alpha: float
+    allowance: float
+    assumptions: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"E[false discoveries] ≤ {self.alpha:g} · (E[discoveries] + {self.allowance:.4g})"
+
+
+@dataclass(frozen=True)
 class Guarantee:
-    """What a rule controls (such as "FDR" or "mFDR"), and what that assumes."""
+    """What a rule controls, and what that assumes.
+
+    Attributes:
+        controls: The error rate, such as "FDR" or "mFDR".
+        assumption: What must be true of the p-values.
+        limit: How far the rate is controlled, where that is not simply "at most alpha".
+        bound: The bound on false discoveries that `rules.pool` adds up; None if there is none.
+        any_dependence: Whether it holds however the p-values depend on each other.
+    """
 
     controls: str
     assumption: str
+    limit: str = ""
+    bound: ErrorBound | None = field(default=None, compare=False, repr=False)
+    any_dependence: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return f"{self.controls}, if {self.assumption}"
+        limit = f" ({self.limit})" if self.limit else ""
+        return f"{self.controls}{limit}, if {self.assumption}"
 
 
 @dataclass(frozen=True)

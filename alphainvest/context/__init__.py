@@ -6,10 +6,10 @@ from alphainvest.rules import Rule
 
 def learner_for(rule: Rule) -> Learner | None:
     """The learner of a rule; None for a rule that does not learn."""
-    from alphainvest.rules.contextual import Contextual
+    from alphainvest.rules.contextual import Learning
     from alphainvest.rules.cwlord import CwLord
 
-    if isinstance(rule, Contextual):
+    if isinstance(rule, Learning):
         from alphainvest.context.learner import ContextualLearner
 
         return ContextualLearner(rule)

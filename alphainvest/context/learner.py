@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,10 +10,10 @@ from alphainvest.context import mixture, schedule
 from alphainvest.context.crossing import Crossing
 from alphainvest.context.encoding import RANGES, UNKNOWN, Encoding, Key
 from alphainvest.context.learning import Past, Refit
-from alphainvest.context.masking import Seen, mask, reveal
+from alphainvest.context.masking import Seen, mask, reveal, shows_dependence
 from alphainvest.context.model import ScoreModel, all_cells
 from alphainvest.context.pricing import Market, price
-from alphainvest.rules.contextual import Contextual
+from alphainvest.rules.contextual import Learning
 from alphainvest.rules.events import Floats, Ints
 
 _NEGLIGIBLE = 0.005
@@ -25,7 +26,7 @@ _ROUNDS, _COLD_ROUNDS = 2, 8
 class ContextualLearner:
     """The only part that holds the rule, and so the seed. What it calls gets masked tests only."""
 
-    def __init__(self, rule: Contextual) -> None:
+    def __init__(self, rule: Learning) -> None:
         self._rule = rule
         self._market = Market(rule.alpha, rule.highest, rule.conservative_nulls, rule.masked)
 
@@ -42,10 +43,13 @@ class ContextualLearner:
         return model.store()
 
     def fit(self, number: int, previous: bytes, past: Past, history: Past | None) -> bytes:
-        seen = mask(self._rule, past)
+        model = self.load(previous)
+        unmasked = model.unmasked or shows_dependence(self._rule, past)
+        market = self._market._replace(masked=self._rule.masked and not unmasked)
+        seen = mask(self._rule, past, market.masked)
         if history is not None:
             seen = seen.after(reveal(history))
-        return _learn(self._market, number, self.load(previous), seen).store()
+        return replace(_learn(market, number, model, seen), unmasked=unmasked).store()
 
     def load(self, stored: bytes) -> ScoreModel:
         return ScoreModel.load(stored)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from alphainvest.context.table import Context, Record
-from alphainvest.rules.events import Floats, Ints
+from alphainvest.rules.events import Bools, Floats, Ints
 
 
 class Refit(NamedTuple):
@@ -27,12 +27,17 @@ class Past:
     """Ended tests in order of start, with the terms that they had. `p_value` is NaN if abandoned.
 
     The tests of a separate history have positions from 1, and no terms.
+
+    Attributes:
+        dependent: Which tests shared a group, had a lag, were peeked at or were abandoned. One
+            such test leaves a stream only mFDR, and so frees its learner of the mask.
     """
 
     position: Ints
     p_value: Floats
     terms: Floats
     context: Context
+    dependent: Bools | None = None
 
 
 class Model(Protocol):

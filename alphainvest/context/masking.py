@@ -6,8 +6,9 @@ import numpy as np
 
 from alphainvest.context.learning import Past
 from alphainvest.context.table import Context
-from alphainvest.rules.contextual import CAP, CHANCE, HIGH, LOW, Contextual
+from alphainvest.rules.contextual import AFTER_DEPENDENT, CAP, CHANCE, HIGH, LOW, SHARED, Learning
 from alphainvest.rules.events import Floats, Ints
+from alphainvest.rules.pacing import NO_REFUND
 
 
 @dataclass(frozen=True)
@@ -48,11 +49,23 @@ class Seen:
         return Seen(**joined, context=Context.concat([earlier.context, self.context]))
 
 
-def mask(rule: Contextual, past: Past) -> Seen:
+def shows_dependence(rule: Learning, past: Past) -> bool:
+    """Whether these tests prove that the stream has only mFDR, which needs no mask."""
+    if rule.version == 1:
+        return False
+    marked = past.dependent is not None and past.dependent.any()
+    return bool(marked or np.isnan(past.p_value).any() or past.terms[:, AFTER_DEPENDENT].any())
+
+
+def mask(rule: Learning, past: Past, masked: bool = True) -> Seen:
     """The stream's own tests, without the abandoned ones."""
-    rows = np.flatnonzero(~np.isnan(past.p_value))
+    usable = ~np.isnan(past.p_value)
+    if masked and rule.version > 1:
+        # A test with no refund is hidden whatever its p-value, so it says nothing.
+        usable &= past.terms[:, SHARED + NO_REFUND] == 0
+    rows = np.flatnonzero(usable)
     position, p_value, context = past.position[rows], past.p_value[rows], past.context.take(rows)
-    if not rule.masked:
+    if not masked:
         return Seen.in_full(position, p_value, context)
     terms = past.terms[rows]
     shown = np.where(rule.hidden(position, terms, p_value), np.nan, p_value)

@@ -11,7 +11,7 @@ from alphainvest.context.crossing import Crossing
 from alphainvest.context.encoding import Cells, Encoding
 from alphainvest.context.pricing import REACH, SCORES, STEP
 from alphainvest.context.table import Context, Record
-from alphainvest.rules.contextual import TOGETHER
+from alphainvest.rules.contextual import LEARNED_TERMS
 from alphainvest.rules.events import Floats, Ints
 from alphainvest.rules.steps import compile_lazily
 
@@ -44,6 +44,7 @@ class ScoreModel:
         table: The terms for each of `pricing.SCORES`.
         usefulness: For each key, the standard deviation of its effect over the fitted tests.
         known: How many tests the model was fitted to.
+        unmasked: Whether the stream's use had left only mFDR, so that no later fit needs the mask.
     """
 
     encoding: Encoding
@@ -54,6 +55,7 @@ class ScoreModel:
     table: Floats
     usefulness: Mapping[str, float]
     known: int
+    unmasked: bool = False
 
     def __post_init__(self) -> None:
         # Compiled code checks no index, and the guarantee needs these bounds of any model.
@@ -78,6 +80,8 @@ class ScoreModel:
             "usefulness": list(self.usefulness.items()),
             "known": self.known,
         }
+        if self.unmasked:
+            plain["unmasked"] = True
         return orjson.dumps(plain)
 
     @classmethod
@@ -89,9 +93,10 @@ class ScoreModel:
             np.array(plain["effects"], float),
             float(plain["base"]),
             np.array(plain["logits"], float),
-            np.array(plain["table"], float).reshape(len(SCORES), TOGETHER),
+            np.array(plain["table"], float).reshape(len(SCORES), len(LEARNED_TERMS)),
             dict(plain["usefulness"]),
             plain["known"],
+            plain.get("unmasked", False),
         )
 
     def scores(self, context: Context, terms: Floats | None = None) -> Floats:

@@ -14,24 +14,29 @@ from alphainvest.context.table import Context
 from alphainvest.errors import InputError
 from alphainvest.records import Progress
 from alphainvest.rules import Rule
-from alphainvest.rules.events import KINDS, START, Floats, Ints, Tests
+from alphainvest.rules.events import KINDS, START, Bools, Floats, Ints, Tests
 
 _CHUNK = 50_000
 _log = logging.getLogger("alphainvest")
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
-    """Events and their tests: first `carried` that started earlier, then new ones in order."""
+class EventBatch:
+    """Events and their tests: first `carried` that started earlier, then new ones in order.
+
+    Attributes:
+        dependent: For each test that ends here, what `Past.dependent` is to say; None for none.
+    """
 
     events: Ints
     tests: Tests
     context: Context
     carried: int = 0
+    dependent: Bools | None = None
 
 
 @dataclass(frozen=True)
-class Fit:
+class FittedModel:
     """A model's stored form. After a failed fit it is the previous model, and `error` says why."""
 
     stored: bytes
@@ -41,7 +46,7 @@ class Fit:
 class Models(Protocol):
     """Where a run finds its models."""
 
-    def get(self, number: int, batch: Batch) -> Model:
+    def get(self, number: int, batch: EventBatch) -> Model:
         """Model `number`, fitted now if need be. All earlier events of the batch have run."""
 
 
@@ -78,7 +83,7 @@ class Decider:
         return bisect.bisect_right(self._schedule(position), position) - 1
 
     def run(
-        self, state: Floats, batch: Batch, models: Models, progress: Progress | None = None
+        self, state: Floats, batch: EventBatch, models: Models, progress: Progress | None = None
     ) -> tuple[Floats, Floats]:
         """The new state, and the wealth after each event. The results are in `batch.tests`."""
         events, tests = batch.events, batch.tests
@@ -111,7 +116,9 @@ class Decider:
         return firsts
 
 
-def fit(learner: Learner, number: int, previous: bytes, past: Past, history: Past | None) -> Fit:
+def fit(
+    learner: Learner, number: int, previous: bytes, past: Past, history: Past | None
+) -> FittedModel:
     """Fit a model. Any earlier model is as valid as a new one, so a failure costs only power."""
     try:
         stored = learner.fit(number, previous, past, history)
@@ -119,11 +126,11 @@ def fit(learner: Learner, number: int, previous: bytes, past: Past, history: Pas
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"[:500]
         _log.warning("fitting model %d failed, so the previous one stays (%s)", number, reason)
-        return Fit(previous, reason)
-    return Fit(stored)
+        return FittedModel(previous, reason)
+    return FittedModel(stored)
 
 
-def past_in_batch(learner: Learner, number: int, batch: Batch) -> Past:
+def past_in_batch(learner: Learner, number: int, batch: EventBatch) -> Past:
     """The tests of a batch that model `number` learns from."""
     tests, events = batch.tests, batch.events
     cutoff = learner.refit(number).cutoff - int(tests.position[batch.carried])
@@ -131,9 +138,9 @@ def past_in_batch(learner: Learner, number: int, batch: Batch) -> Past:
     ended = np.zeros(len(tests), bool)
     ended[before[before % KINDS != START] // KINDS] = True
     rows = np.flatnonzero(ended & np.isin(tests.position, learner.sample(number), kind="table"))
-    return Past(
-        tests.position[rows], tests.value[rows], tests.terms[rows], batch.context.take(rows)
-    )
+    dependent = None if batch.dependent is None else batch.dependent[rows]
+    context = batch.context.take(rows)
+    return Past(tests.position[rows], tests.value[rows], tests.terms[rows], context, dependent)
 
 
 def join_pasts(first: Past, second: Past) -> Past:
@@ -145,4 +152,9 @@ def join_pasts(first: Past, second: Past) -> Past:
         np.concatenate([first.p_value, second.p_value])[order],
         np.concatenate([first.terms, second.terms])[order],
         Context.concat([first.context, second.context]).take(order),
+        np.concatenate([_dependent(first), _dependent(second)])[order],
     )
+
+
+def _dependent(past: Past) -> Bools:
+    return np.zeros(len(past.position), bool) if past.dependent is None else past.dependent

@@ -7,7 +7,7 @@ import pandas as pd
 
 from alphainvest.context.learning import Model, Past
 from alphainvest.context.table import Context
-from alphainvest.engine.decider import Batch, Decider, fit, past_in_batch
+from alphainvest.engine.decider import Decider, EventBatch, fit, past_in_batch
 from alphainvest.engine.prior import Prior
 from alphainvest.inputs.order import Order, order_events
 from alphainvest.inputs.table import TestTable, check_tests
@@ -85,7 +85,7 @@ class _Fitted:
         self.number, self.stored = -1, b""
         self.model: Model | None = None
 
-    def get(self, number: int, batch: Batch) -> Model:
+    def get(self, number: int, batch: EventBatch) -> Model:
         learner = self.decider.require_learner()
         if self.model is None or number != self.number:
             if number == 0:
@@ -104,7 +104,7 @@ def _prior(decider: Decider, history: Any, table: TestTable) -> Past | None:
     return prior.past
 
 
-def _batch(decider: Decider, table: TestTable, order: Order) -> Batch:
+def _batch(decider: Decider, table: TestTable, order: Order) -> EventBatch:
     value = decider.rule.values(table.p_value, table.e_value)[order.rows]
     inputs = {
         name: column[order.rows]
@@ -115,10 +115,12 @@ def _batch(decider: Decider, table: TestTable, order: Order) -> Batch:
         inputs["together"] = order.together.astype(float)
     tests = decider.new_tests(np.arange(1, len(value) + 1), value, inputs)
     context = table.context().take(order.rows) if decider.learner else Context.blank(0)
-    return Batch(order.events, tests, context)
+    return EventBatch(order.events, tests, context)
 
 
-def _columns(rule: Rule, rows: int, order: Order, batch: Batch, wealth: Floats) -> dict[str, Any]:
+def _columns(
+    rule: Rule, rows: int, order: Order, batch: EventBatch, wealth: Floats
+) -> dict[str, Any]:
     tests = batch.tests
     if order.events.size != len(tests) or order.usage:
         by_event, wealth = wealth, np.empty(len(tests))

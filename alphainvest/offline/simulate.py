@@ -105,7 +105,7 @@ def _row(found: Verdicts, counts: Floats, programme: Programme) -> dict[str, Any
     for name, (rate, error) in rates.items():
         row |= {name: rate, f"{name}_se": error}
     hidden = programme.correlated and not programme.grouped and found.online
-    if hidden and found.guarantee and "any dependence" not in found.guarantee.assumption:
+    if hidden and found.guarantee and not found.guarantee.any_dependence:
         found = replace(found, guarantee=None, note=_UNGROUPED)
     return row | found.about()
 

@@ -4,6 +4,7 @@ from alphainvest.rules.base import Rule
 from alphainvest.rules.calibration import calibrate
 from alphainvest.rules.describing import Description, describe
 from alphainvest.rules.events import Usage
+from alphainvest.rules.facts import StreamFacts, pool
 from alphainvest.rules.plain import Outcome, PlainRule
 from alphainvest.rules.registry import DEFAULT_RULE, make_rule, names, register, rule_class
 
@@ -13,11 +14,13 @@ __all__ = [
     "Outcome",
     "PlainRule",
     "Rule",
+    "StreamFacts",
     "Usage",
     "calibrate",
     "describe",
     "make_rule",
     "names",
+    "pool",
     "register",
     "rule_class",
 ]

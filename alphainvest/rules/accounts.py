@@ -16,7 +16,14 @@ from dataclasses import dataclass
 from alphainvest.records import Guarantee
 from alphainvest.rules.events import Floats, Usage
 from alphainvest.rules.gamma import OPTIONS, SAFFRON
-from alphainvest.rules.promises import CONVEX, DEPENDENT, TOGETHER, fdr_or_mfdr
+from alphainvest.rules.promises import (
+    CONDITIONAL,
+    CONSERVATIVE,
+    CONVEX,
+    DEPENDENT,
+    TOGETHER,
+    fdr_or_mfdr,
+)
 from alphainvest.rules.steps import make_loop, rejects, step
 from alphainvest.rules.sums import BOOK, EVER, Booked, deposit, due, hold, settle, tick
 
@@ -81,6 +88,7 @@ def _abandon(
 @dataclass(frozen=True, kw_only=True)
 class _Accounts(Booked):
     loop = make_loop(_start, _finish, _abandon)
+    has_bound = True
 
     w0: float | None = None
 
@@ -145,6 +153,9 @@ class LordDiscard(_Accounts):
     def promise(self, usage: Usage) -> Guarantee:
         return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
 
+    def bound_assumptions(self) -> tuple[str, ...]:
+        return CONDITIONAL, CONSERVATIVE
+
 
 @dataclass(frozen=True, kw_only=True)
 class Saffron(_Accounts):
@@ -197,6 +208,9 @@ class Addis(_Accounts):
 
     def promise(self, usage: Usage) -> Guarantee:
         return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
+
+    def bound_assumptions(self) -> tuple[str, ...]:
+        return CONDITIONAL, CONSERVATIVE
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,21 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from alphainvest.errors import InputError
-from alphainvest.records import Guarantee
+from alphainvest.records import ErrorBound, Guarantee
 from alphainvest.rules.events import KINDS, TEST, Floats, Ints, Tests, Usage
+from alphainvest.rules.facts import StreamFacts
+from alphainvest.rules.promises import CONDITIONAL
 
-INPUT_TERMS = ("prior_weight", "penalty_weight", "decision_time", "together")
-"""Terms that the engine fills for any rule that lists them, and that no step may overwrite.
+INPUT_TERMS = (
+    "prior_weight",
+    "penalty_weight",
+    "decision_time",
+    "together",
+    "learned_weight",
+    "no_refund",
+)
+"""Terms that the engine fills for any rule that lists them.
 
 `together` counts the members of a test's group that start with it: itself and those after it.
+`learned_weight` replaces the weight from the rule's own learner. With `no_refund` at 1, a test
+loses its stake unless it is a discovery. Both are for tests that are looked at as they run.
 """
+
+_NEARLY_GONE = 1e-3
+"""Below this share of alpha, few tests could reach the next level."""
+_WITH_AN_ACCOUNT = "contextual, cautious or paced"
 
 _USES = {
     Usage.GROUPS: "tests that share a group",
@@ -37,7 +52,10 @@ class Rule(ABC):
         refuses: The uses for which the rule has no valid form.
         instead: The rules to name when it refuses.
         example: Values for the options that have no default, so that the rule can be described.
-        version: Stored with each stream. Raise it with any change that could move a level.
+        version: Stored with each stream; the latest unless given. A class sets its latest, and
+            raises it with any change that could move a level.
+        oldest_version: The oldest version that the class can still run, if not just its latest.
+        has_bound: Whether E[V] ≤ α · (E[R] + 1) under every use, so that streams can be pooled.
         terms: The numbers that belong to each test, by name, with their defaults.
         outputs: The terms that a replay shows as columns.
         final: False if a decision can change later; such a rule runs in replay only.
@@ -49,22 +67,32 @@ class Rule(ABC):
     refuses: ClassVar[Usage] = Usage(0)
     instead: ClassVar[str] = "lord++"
     example: ClassVar[Mapping[str, Any]] = {}
-    version: ClassVar[int] = 1
+    oldest_version: ClassVar[int | None] = None
+    has_bound: ClassVar[bool] = False
     terms: ClassVar[Mapping[str, float]] = {}
     outputs: ClassVar[tuple[str, ...]] = ()
     final: ClassVar[bool] = True
 
     alpha: float = 0.05
     seed: int = 0
+    version: int = 0
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "version", self.version or self.versions()[-1])
         self.check_number("alpha", 0, 1)
         self.check_whole("seed", 0, 2**53)
+
+    @classmethod
+    def versions(cls) -> range:
+        """The versions that this release can run, oldest first."""
+        latest = cls.version or 1
+        return range(cls.oldest_version or latest, latest + 1)
 
     @property
     def settings(self) -> dict[str, Any]:
         """Every option as plain JSON, defaults resolved: what a stream stores and reopens with."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        options = [field.name for field in fields(self) if field.name != "version"]
+        return {option: getattr(self, option) for option in options}
 
     @abstractmethod
     def initial_state(self) -> Floats:
@@ -84,6 +112,81 @@ class Rule(ABC):
 
         This is the one declaration behind `status`, `alphainvest rules` and the docs' table.
         """
+
+    def guarantee_for(self, facts: StreamFacts) -> Guarantee:
+        """What holds for one stream, given how it has been used and corrected."""
+        promised = self.promise(facts.usage)
+        if not self.has_bound:
+            return promised
+        return replace(promised, bound=ErrorBound(self.alpha, 1.0, self.bound_assumptions()))
+
+    def bound_assumptions(self) -> tuple[str, ...]:
+        """What the bound of `has_bound` assumes."""
+        return (CONDITIONAL,)
+
+    def advice(self, facts: StreamFacts) -> list[str]:
+        """What needs the user's attention in one stream, in sentences."""
+        level = facts.next_level
+        if level is None or level >= _NEARLY_GONE * self.alpha:
+            return []
+        if level <= 0:
+            opening = "The next test would get a level of 0, and could not be a discovery."
+        elif facts.tests >= 10:
+            opening = f"Levels are very low: the next test would need p ≤ {level:.2g}."
+        else:
+            return []
+        return [" ".join([opening, *self.remedies(facts)])]
+
+    def remedies(self, facts: StreamFacts) -> list[str]:
+        """What can be done about a very low level, in sentences that are true of this rule."""
+        return [
+            "A new stream starts afresh, but the guarantee then holds for each stream apart, "
+            "not for both together."
+        ]
+
+    def grant(self, state: Floats, rewards: float) -> Floats:
+        """The state after adding as much wealth as `rewards` discoveries would earn."""
+        raise InputError(
+            f"{self.name} has no valid form with a grant; start a new stream, "
+            f"and choose {_WITH_AN_ACCOUNT} if it should take grants"
+        )
+
+    def cancel(
+        self, state: Floats, position: int, terms: Floats, level: float, stake: float
+    ) -> Floats:
+        """The state after an open test that never launched has got its stake back."""
+        raise InputError(
+            f"{self.name} cannot give a stake back, as only {_WITH_AN_ACCOUNT} can; "
+            "abandon the test instead"
+        )
+
+    def retract(
+        self, state: Floats, position: int, terms: Floats, level: float, stake: float
+    ) -> Floats:
+        """The state after a discovery's reward has been taken back."""
+        raise InputError(
+            f"{self.name} cannot take a reward back, as only {_WITH_AN_ACCOUNT} can; "
+            "later levels rest on this discovery, so start a new stream"
+        )
+
+    def take_over(self, previous: "Rule", state: Floats) -> Floats:
+        """The state from which this rule goes on, in place of another version or other settings.
+
+        Tests may be open. Each keeps its level, its stake and its reward.
+        """
+        raise InputError(
+            f"{previous.name} has no valid form whose settings change, as {_WITH_AN_ACCOUNT} "
+            "has; start a new stream"
+        )
+
+    def usage_of_change(self, previous: "Rule") -> Usage:
+        """The flags that `take_over` adds to a stream's usage."""
+        usage = Usage(0)
+        if self.version != previous.version:
+            usage |= Usage.UPGRADES
+        if self.settings != previous.settings:
+            usage |= Usage.CHANGES
+        return usage
 
     def check_usage(self, usage: Usage) -> None:
         """Refuse input for which the rule has no valid form, and name a rule that has one."""

@@ -59,4 +59,5 @@ class Calibrated(Rule):
         ]
 
     def promise(self, usage: Usage) -> Guarantee:
-        return Guarantee("FDR", "null e-values or p-values are valid, under any dependence")
+        assumption = "null e-values or p-values are valid, under any dependence"
+        return Guarantee("FDR", assumption, any_dependence=True)

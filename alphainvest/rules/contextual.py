@@ -10,22 +10,37 @@ import numpy as np
 
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
+from alphainvest.rules import pacing
 from alphainvest.rules.events import Bools, Floats, Ints, Tests, Usage
-from alphainvest.rules.paced import (
+from alphainvest.rules.pacing import (
     ALPHA,
+    DEPENDENT,
     HEAD_START,
-    OPENING,
+    NO_REFUND,
+    OPEN,
     OWN,
+    REWARD,
     WEALTH,
-    Account,
     affordable,
     settle,
 )
 from alphainvest.rules.steps import compile_lazily, make_loop, rejects, step
+from alphainvest.rules.wealth import Account
 
-WEIGHT, CAP, CHANCE, LOW, HIGH, USUAL, TOGETHER = range(7)
+LEARNED_TERMS = {
+    "weight": 1.0,
+    "cap": 0.0,
+    "chance": 0.5,
+    "window_low": 0.5,
+    "window_high": 1.0,
+    "usual_level": 0.0,
+}
+"""The terms that a model writes."""
+WEIGHT, CAP, CHANCE, LOW, HIGH, USUAL, SHARED = range(7)
+TOGETHER = SHARED + pacing.TOGETHER
+AFTER_DEPENDENT = SHARED + len(pacing.SHARED_TERMS)
+"""1 if the rule knew at the test's start that the stream's use had left only mFDR."""
 _SEED = OWN
-_OPEN = 2
 
 _CROWDING = 1.2
 _STEADY = 1.25
@@ -49,6 +64,9 @@ def _pays(seed: float, position: int, terms: Floats, value: float) -> bool:
     """Whether p is in the window and the test's coin, uniform on [0, 1), comes up."""
     key = _scramble(np.uint64(seed) ^ np.uint64(_COIN_DOMAIN))
     bits = _scramble(key + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15))
+    if len(terms) > SHARED + REWARD and terms[SHARED + REWARD] > 0:
+        # From version 2 on, streams with one seed do not share their coins.
+        bits = _scramble(bits ^ np.float64(value).view(np.uint64))
     coin = float(bits >> np.uint64(11)) * 2.0**-53
     low, high = terms[LOW], terms[HIGH]
     return bool((value > low) & (value <= high) & (coin < terms[CHANCE] / (high - low)))
@@ -61,12 +79,14 @@ def _find_hidden(seed: float, position: Ints, terms: Floats, value: Floats, hidd
 
 
 @step
-def _start(constants: Floats, state: Floats, position: int, terms: Floats) -> tuple[float, float]:
+def _first_start(
+    constants: Floats, state: Floats, position: int, terms: Floats
+) -> tuple[float, float]:
     # Only the stake may depend on the wealth, as the learner reads the terms.
     together, richness = terms[TOGETHER], terms[USUAL] / constants[ALPHA]
     tempo = math.sqrt(richness / (position + together - 1 + constants[HEAD_START]))
     # Open stakes are idle wealth, so a busy stream takes smaller stakes that are lost more often.
-    crowding = _CROWDING * tempo * (state[_OPEN] + together - 1)
+    crowding = _CROWDING * tempo * (state[OPEN] + together - 1)
     chance = terms[CHANCE] = min(terms[CHANCE] + crowding, terms[HIGH] - terms[LOW])
     steady = _STEADY * tempo * math.sqrt(math.sqrt(richness))
     wealth, weight = state[WEALTH], terms[WEIGHT]
@@ -76,8 +96,49 @@ def _start(constants: Floats, state: Floats, position: int, terms: Floats) -> tu
         terms[CAP] / chance,
     )
     state[WEALTH] -= stake
-    state[_OPEN] += 1
+    state[OPEN] += 1
     return min(stake * chance, terms[CAP]), stake
+
+
+@step
+def _first_finish(
+    constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float,
+    value: float,
+) -> None:  # fmt: skip
+    pays = _pays(constants[_SEED], position, terms, value)
+    settle(constants, state, stake, pays, rejects(value, level))
+    state[OPEN] -= 1
+
+
+@step
+def _first_abandon(
+    constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float
+) -> None:
+    state[OPEN] -= 1
+
+
+@step
+def start(constants: Floats, state: Floats, position: int, terms: Floats) -> tuple[float, float]:
+    """Fix a test's chance, stake and level."""
+    shared, together = terms[SHARED:], terms[TOGETHER]
+    if together > 1:
+        state[DEPENDENT] = 1
+    terms[AFTER_DEPENDENT] = state[DEPENDENT]
+    richness = terms[USUAL] / constants[ALPHA]
+    tempo = math.sqrt(richness / (position + together - 1 + constants[HEAD_START]))
+    crowding = _CROWDING * tempo * (state[OPEN] + together - 1)
+    chance = terms[CHANCE] = min(terms[CHANCE] + crowding, terms[HIGH] - terms[LOW])
+    if shared[NO_REFUND]:
+        chance = 1.0
+    steady = _STEADY * tempo * math.sqrt(math.sqrt(richness))
+    wealth, weight, stake = state[WEALTH], pacing.weight_of(shared, terms[WEIGHT]), 0.0
+    if wealth > 0 and weight > 1e-9:
+        stake = min(
+            affordable(constants, wealth, position, together, weight, chance, _PACE, steady),
+            affordable(constants, wealth, position, together, weight, chance, _FASTEST, 0.0),
+        )
+    cap = min(terms[CAP], constants[pacing.HIGHEST])
+    return pacing.open_test(constants, state, shared, stake, chance, cap)
 
 
 @step
@@ -86,22 +147,66 @@ def _finish(
     value: float,
 ) -> None:  # fmt: skip
     pays = _pays(constants[_SEED], position, terms, value)
-    settle(constants, state, stake, pays, rejects(value, level))
-    state[_OPEN] -= 1
+    pacing.close_test(state, terms[SHARED:], stake, pays, rejects(value, level))
 
 
 @step
-def _abandon(
+def abandon(
     constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float
 ) -> None:
-    state[_OPEN] -= 1
+    """Lose a test's stake."""
+    pacing.drop_test(state, terms[SHARED:])
 
 
-_loop = make_loop(_start, _finish, _abandon)
+_LOOPS = {
+    1: make_loop(_first_start, _first_finish, _first_abandon),
+    2: make_loop(start, _finish, abandon),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contextual(Account):
+class Learning(Account):
+    """An account whose tests get a weight, a cap and a window from the learner."""
+
+    head_start = 180.0
+    first_state = 3
+    first_terms: ClassVar[Mapping[str, float]] = {**LEARNED_TERMS, "together": 1.0}
+    terms: ClassVar[Mapping[str, float]] = {
+        **LEARNED_TERMS,
+        **pacing.SHARED_TERMS,
+        "after_dependent": 0.0,
+    }
+
+    @property
+    def masked(self) -> bool:
+        """Whether the learner must not see small p-values while the tests are independent."""
+        return False
+
+    @cached_property
+    def constants(self) -> Floats:
+        """What the compiled steps read."""
+        return np.array([*self.account_constants(), self.seed])
+
+    def hidden(self, position: Ints, terms: Floats, p_value: Floats) -> Bools:
+        """Which finished tests had p ≤ cap or lost their stake."""
+        hidden = np.empty(len(position), np.bool_)
+        _find_hidden(float(self.seed), position, terms, p_value, hidden)
+        return hidden
+
+    def explain(self, facts: Mapping[str, float]) -> list[str]:
+        low, high = facts["window_low"], facts["window_high"]
+        odds = facts["chance"] / (high - low)
+        coin = f" and a coin with a chance of {odds:.1%} comes up" if odds < 1 else ""
+        weight = facts.get("learned_weight") or facts["weight"]
+        return [
+            f"The learner gave it a weight of {weight:.3g}; an average test has about 1.",
+            *self.explain_level(facts, facts["cap"]),
+            self.explain_stake(facts, f"{low:g} < p ≤ {high:g}{coin}"),
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contextual(Learning):
     """Moves wealth to the tests whose context promises a discovery.
 
     With W the free wealth and t = position + 180, let
@@ -123,17 +228,7 @@ class Contextual(Account):
     """
 
     name = "contextual"
-    head_start = 180.0
     summary = "Learns from each test's context where wealth is best spent."
-    terms: ClassVar[Mapping[str, float]] = {
-        "weight": 1.0,
-        "cap": 0.0,
-        "chance": 0.5,
-        "window_low": 0.5,
-        "window_high": 1.0,
-        "usual_level": 0.0,
-        "together": 1.0,
-    }
 
     guarantee: str = "fdr"
 
@@ -146,36 +241,12 @@ class Contextual(Account):
 
     @property
     def masked(self) -> bool:
-        """Whether the learner must not see small p-values."""
         return self.guarantee == "fdr"
 
-    @cached_property
-    def _constants(self) -> Floats:
-        return np.array([*self.account_constants(), self.seed])
-
-    def initial_state(self) -> Floats:
-        return np.array([OPENING * self.alpha, 0.0, 0.0])
-
     def run(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> Floats:
-        _loop(self._constants, state, events, tests, wealth)
+        _LOOPS[self.version](self.constants, state, events, tests, wealth)
         return state
-
-    def hidden(self, position: Ints, terms: Floats, p_value: Floats) -> Bools:
-        """Which finished tests had p ≤ cap or lost their stake."""
-        hidden = np.empty(len(position), np.bool_)
-        _find_hidden(float(self.seed), position, terms, p_value, hidden)
-        return hidden
 
     def promise(self, usage: Usage) -> Guarantee:
         # Without the mask, only what holds for dependent tests is left.
         return super().promise(usage if self.masked else usage | Usage.GROUPS)
-
-    def explain(self, facts: Mapping[str, float]) -> list[str]:
-        low, high = facts["window_low"], facts["window_high"]
-        odds = facts["chance"] / (high - low)
-        coin = f" and a coin with a chance of {odds:.1%} comes up" if odds < 1 else ""
-        return [
-            f"The learner gave it a weight of {facts['weight']:.3g}; an average test has about 1.",
-            *self.explain_level(facts, facts["cap"]),
-            f"It staked {facts['stake']:.3g}, to be lost if {low:g} < p ≤ {high:g}{coin}.",
-        ]

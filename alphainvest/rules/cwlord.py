@@ -55,6 +55,7 @@ class CwLord(Booked):
     summary = "LORD++ with each level multiplied by a weight from a neural network."
     source = "after Chen and Kasiviswanathan (2019)"
     terms: ClassVar[Mapping[str, float]] = {"weight": 1.0, "unweighted_level": 0.0}
+    has_bound = True
     loop = make_loop(_start, _finish, keep_stake)
 
     w0: float | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
-from alphainvest.rules.base import INPUT_TERMS, Rule
+from alphainvest.rules.base import Rule
 from alphainvest.rules.events import Usage
 from alphainvest.rules.registry import make_rule, rule_class
 
@@ -59,7 +59,7 @@ def describe(name: str) -> Description:
         uses={use: _promise(rule, usage) for use, usage in uses.items()},
         live=rule.final,
         options=rule.settings | dict.fromkeys(rule.example),
-        columns=tuple(term for term in INPUT_TERMS if term in rule.terms and "weight" in term),
+        columns=tuple(term for term in ("prior_weight", "penalty_weight") if term in rule.terms),
     )
 
 

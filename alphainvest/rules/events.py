@@ -53,3 +53,11 @@ class Usage(enum.IntFlag):
     """A test was abandoned."""
     PENDING = 32
     """A test was started apart from its finish: a call ended with it open."""
+    CANCELS = 64
+    """A test that never launched was cancelled."""
+    CHANGES = 128
+    """Alpha or an option was changed."""
+    UPGRADES = 256
+    """The stream was moved to a later version of its rule."""
+    CONVEX = 512
+    """Earlier settings assumed that nulls have a convex distribution function."""

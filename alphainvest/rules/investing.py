@@ -192,4 +192,4 @@ class LordDep(Lord3):
         return make_schedule(FLAT, min(self._bound() / weighted, 1 / self.horizon))
 
     def promise(self, usage: Usage) -> Guarantee:
-        return Guarantee("FDR", ANY)
+        return Guarantee("FDR", ANY, any_dependence=True)

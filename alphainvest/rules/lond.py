@@ -128,7 +128,7 @@ class LondDep(_Lond):
     form = _HARMONIC
 
     def promise(self, usage: Usage) -> Guarantee:
-        return Guarantee("FDR", ANY)
+        return Guarantee("FDR", ANY, any_dependence=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,14 @@ INDEPENDENT = "null p-values are valid and independent"
 CONDITIONAL = "each null p-value is valid given all that was known at its start"
 ANY = "null p-values are valid, under any dependence"
 POSITIVE = "null p-values are valid, and independent or positively dependent (PRDS)"
-CONVEX = ", and nulls are uniform or uniformly conservative"
+CONSERVATIVE = "nulls are uniform or uniformly conservative"
+CONVEX = f", and {CONSERVATIVE}"
 
 TOGETHER = Usage.OVERLAP | Usage.GROUPS | Usage.LAGS
 """Uses in which a test starts before an earlier outcome may be used."""
 ADAPTIVE = Usage.PEEKING | Usage.ABANDONS
 """Uses in which a test's own data may decide how it ends."""
-DEPENDENT = Usage.GROUPS | Usage.LAGS | ADAPTIVE
+DEPENDENT = Usage.GROUPS | Usage.LAGS | ADAPTIVE | Usage.CANCELS | Usage.CHANGES
 """Uses that no proof for independent tests covers."""
 
 

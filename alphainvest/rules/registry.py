@@ -14,6 +14,7 @@ R = TypeVar("R", bound=Rule)
 
 _RULES: dict[str, str | type[Rule]] = {
     "contextual": "contextual:Contextual",
+    "cautious": "cautious:Cautious",
     "paced": "paced:Paced",
     "cwlord": "cwlord:CwLord",
     "lord++": "accounts:LordPlusPlus",
@@ -84,10 +85,16 @@ def rule_class(name: str) -> type[Rule]:
     return entry
 
 
-def make_rule(name: str, **options: Any) -> Rule:
-    """A rule with checked options."""
+def make_rule(name: str, version: int | None = None, **options: Any) -> Rule:
+    """A rule with checked options.
+
+    Args:
+        name: A registered rule.
+        version: One of the rule's `versions()`; the latest by default.
+        options: Alpha, the seed, and the rule's own.
+    """
     cls = rule_class(name)
-    known = [field.name for field in fields(cls) if field.init]
+    known = [field.name for field in fields(cls) if field.init and field.name != "version"]
     if "lambda" in options and "lambda_" in known:
         value = options.pop("lambda")
         if options.setdefault("lambda_", value) != value:
@@ -95,4 +102,13 @@ def make_rule(name: str, **options: Any) -> Rule:
     for option in options:
         if option not in known:
             raise InputError(f"{name} has no option '{option}'; it has {', '.join(known)}")
-    return cls(**options)
+    if version is None or _check_version(cls, version) == cls.versions()[-1]:
+        return cls(**options)
+    return cls(version=int(version), **options)
+
+
+def _check_version(cls: type[Rule], version: int) -> int:
+    if isinstance(version, bool) or version not in cls.versions():
+        have = " and ".join(map(str, cls.versions()))
+        raise InputError(f"{cls.name} has no version {version!r} in this release, only {have}")
+    return version

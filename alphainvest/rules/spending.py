@@ -63,7 +63,7 @@ class _Spending(Scheduled):
         return np.array([self.alpha, 0, 0, 0, 0, 0], dtype=float)
 
     def promise(self, usage: Usage) -> Guarantee:
-        return Guarantee("FWER", ANY)
+        return Guarantee("FWER", ANY, any_dependence=True)
 
 
 class AlphaSpending(_Spending):

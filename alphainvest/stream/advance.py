@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from alphainvest.context.table import Context
-from alphainvest.engine.decider import Batch, Decider, Models
+from alphainvest.engine.decider import Decider, EventBatch, Models
 from alphainvest.records import Progress
 from alphainvest.rules import events
 from alphainvest.rules.base import INPUT_TERMS
@@ -75,7 +75,7 @@ def advance(
         records = [load(event.context) for event in carried]
         context = Context.from_records([*records, *(step.context for step in new)])
     before = float(state[0])
-    batch = Batch(np.array(codes, np.int64), tests, context, len(carried))
+    batch = EventBatch(np.array(codes, np.int64), tests, context, len(carried))
     state, wealth = decider.run(state, batch, models, progress) if codes else (state, state[:0])
     return state, _outcomes(steps, row_of, tests, [before, *wealth.tolist()], tally)
 

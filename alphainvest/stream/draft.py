@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from alphainvest.engine.decider import Decider, Fit
+from alphainvest.engine.decider import Decider, FittedModel
 from alphainvest.records import Progress
 from alphainvest.rules import Usage
 from alphainvest.stream import arrange, entries
@@ -47,7 +47,7 @@ class Draft:
         seq, test = self._last_seq() + 1, (NO_TEST, step, None, None, None, None)
         self._seal([(seq, kind, *test, 0.0, 0.0, False, wealth, at, None, dump(detail), data)])
 
-    def add_model(self, fit: Fit) -> None:
+    def add_model(self, fit: FittedModel) -> None:
         """Add the next model."""
         number = self.tally.models
         detail = {"number": number} | ({} if fit.error is None else {"error": fit.error})

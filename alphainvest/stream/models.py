@@ -4,7 +4,14 @@ import numpy as np
 
 from alphainvest.context.learning import Model, Past
 from alphainvest.context.table import Context
-from alphainvest.engine.decider import Batch, Decider, Fit, fit, join_pasts, past_in_batch
+from alphainvest.engine.decider import (
+    Decider,
+    EventBatch,
+    FittedModel,
+    fit,
+    join_pasts,
+    past_in_batch,
+)
 from alphainvest.engine.prior import Prior
 from alphainvest.stream.advance import from_bytes
 from alphainvest.stream.entries import ENDING, HISTORY_STEP, STARTING, load, model_step
@@ -46,9 +53,9 @@ class LoggedModels:
 
     def __init__(self, decider: Decider, view: View, memory: Memory, may_fit: bool = False) -> None:
         self._decider, self._view, self._memory, self._may_fit = decider, view, memory, may_fit
-        self.fitted: list[Fit] = []
+        self.fitted: list[FittedModel] = []
 
-    def get(self, number: int, batch: Batch | None = None) -> Model:
+    def get(self, number: int, batch: EventBatch | None = None) -> Model:
         """Model `number`, fitted now if need be and allowed."""
         learner, tally = self._decider.require_learner(), self._view.tally()
         if number >= tally.models:
@@ -60,7 +67,7 @@ class LoggedModels:
             remembered = self._memory.model = key, learner.load(self._stored(number))
         return remembered[1]
 
-    def fit(self, number: int, batch: Batch | None = None) -> None:
+    def fit(self, number: int, batch: EventBatch | None = None) -> None:
         """Fit the next model to the log, and to the batch that is about to extend it."""
         if not self._may_fit:
             raise FitNeeded(number)

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from alphainvest.engine.decider import Decider, Fit
+from alphainvest.engine.decider import Decider, FittedModel
 from alphainvest.engine.prior import Prior
 from alphainvest.errors import ConflictError, InputError, NotFoundError, StorageError
 from alphainvest.inputs import values
@@ -176,7 +176,7 @@ def _create(
         if prior is not None:
             draft.add_note(entries.HISTORY, entries.HISTORY_STEP, {}, prior.dump())
         if model is not None:
-            draft.add_model(Fit(model))
+            draft.add_model(FittedModel(model))
         ledger.append(empty, draft.head(), draft.events)
         return empty.id
 
@@ -202,12 +202,13 @@ def _reopen(
     check_same("rule", record["rule"], rule and rule_class(rule).name)
     check_same("alpha", stored["alpha"], given.get("alpha"))
     check_same("history", record["history"], source)
-    if record["version"] != rule_class(record["rule"]).version:
+    if record["version"] not in rule_class(record["rule"]).versions():
         raise StorageError(
             f"stream {name!r} uses version {record['version']} of {record['rule']}, "
             "which this release of alphainvest does not have; upgrade alphainvest"
         )
-    made = make_rule(record["rule"], **(stored | {k: v for k, v in given.items() if v is not None}))
+    options = stored | {k: v for k, v in given.items() if v is not None}
+    made = make_rule(record["rule"], record["version"], **options)
     for setting, value in entries.load(entries.dump(made.settings)).items():
         check_same(setting, stored.get(setting, value), value)
     return Decider(made), Memory(record["history"] is not None), creation.hash

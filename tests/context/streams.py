@@ -7,7 +7,7 @@ from scipy.special import expit, ndtr
 from alphainvest.context import learner_for
 from alphainvest.context.learning import Past
 from alphainvest.context.table import Context
-from alphainvest.engine.decider import Batch, Decider, past_in_batch
+from alphainvest.engine.decider import Decider, EventBatch, past_in_batch
 from tests.rules.driving import events_for, make_tests
 
 
@@ -64,7 +64,7 @@ def run(rule, frame, release=None, abandoned=(), **terms):
     release = np.arange(1, len(frame) + 1) if release is None else release
     tests, decider = make_tests(rule, p_value, **terms), Decider(rule)
     models = _Models(decider.learner)
-    batch = Batch(events_for(release, abandoned), tests, context_of(frame))
+    batch = EventBatch(events_for(release, abandoned), tests, context_of(frame))
     decider.run(rule.initial_state(), batch, models)
     return tests, models.stored
 

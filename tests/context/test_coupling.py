@@ -1,7 +1,5 @@
 """Steps 2 and 3 of the proof in docs/guarantees.md, on whole streams with the real learner."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -10,15 +8,14 @@ from alphainvest.context.learning import Past
 from alphainvest.context.masking import Seen, mask
 from alphainvest.rules.contextual import CAP, HIGH, LOW, Contextual
 from tests.context.streams import context_of, run, simulate
-from tests.rules.driving import release_by_batch
 
 COUNT = 130
 ROWS = np.arange(COUNT)
 USES = {
     "alone": ({}, {}),
     "overlapping": ({}, {"release": ROWS + np.random.default_rng(0).integers(1, 9, COUNT)}),
-    "groups": ({}, {"release": release_by_batch(ROWS // 5), "together": 5 - ROWS % 5}),
-    "abandoned": ({}, {"abandoned": range(3, COUNT, 11)}),
+    "weighted": ({}, {"prior_weight": 0.5 + ROWS % 3}),
+    "version 1": ({"version": 1}, {}),
     "horizon": ({"horizon": 100}, {}),
     "conservative": ({"conservative_nulls": True}, {}),
 }
@@ -47,8 +44,8 @@ def worlds(use, seed):
 def unmasked(monkeypatch):
     """The same account and terms, with a learner that sees every p-value."""
 
-    def peek(rule, past):
-        return mask(dataclasses.replace(rule, guarantee="mfdr"), past)
+    def peek(rule, past, masked):
+        return mask(rule, past, False)
 
     monkeypatch.setattr(learner, "mask", peek)
 

@@ -12,10 +12,10 @@ from tests.rules.driving import drive, make_tests
 TERMS = {"cap": 0.02, "chance": 0.1, "usual_level": 0.005}
 
 
-def coins(seed, p, **terms):
+def coins(seed, p, version=2, **terms):
     """Which tests pay."""
-    rule = Contextual(seed=seed)
-    tests = make_tests(rule, p, **{**TERMS, "cap": 0.0, **terms})
+    rule = Contextual(seed=seed, version=version)
+    tests = make_tests(rule, p, **{**TERMS, "reward": 0.05, "cap": 0.0, **terms})
     return rule.hidden(tests.position, tests.terms, tests.value)
 
 
@@ -24,7 +24,7 @@ def test_levels_follow_the_formula():
     p[:600] = 0.9
     weights = np.random.default_rng(0).exponential(size=3000)
     wealth, found, expected = 0.04, 0, []
-    for t, value, weight, pays in zip(range(181, 3181), p, weights, coins(0, p), strict=True):
+    for t, value, weight, pays in zip(range(181, 3181), p, weights, coins(0, p, 1), strict=True):
         pace = min(wealth / (2 * 0.05 * t) + 1.25 * 0.1**0.75 / t**0.5, 20 * wealth / (0.05 * t))
         x = weight / 0.1 * pace
         expected.append(level := min(0.02, 0.1 * wealth * x / (1 + x)))
@@ -32,7 +32,7 @@ def test_levels_follow_the_formula():
         if value <= level:
             wealth, found = wealth + (0.05 if found else 0.01), found + 1
     assert found > 50
-    levels = drive(Contextual(), p, weight=weights, **TERMS)[0].level
+    levels = drive(Contextual(version=1), p, weight=weights, **TERMS)[0].level
     assert levels == pytest.approx(expected, rel=1e-9)
 
 

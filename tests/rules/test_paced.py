@@ -7,7 +7,8 @@ from scipy.stats import binom
 
 from alphainvest.errors import InputError
 from alphainvest.rules.events import Usage
-from alphainvest.rules.paced import Paced, affordable
+from alphainvest.rules.paced import Paced
+from alphainvest.rules.pacing import affordable
 from tests.rules.driving import drive, release_by_batch
 
 
@@ -24,7 +25,7 @@ def test_levels_follow_the_formula():
         wealth -= 2 * level * (value > 0.5)
         if value <= level:
             wealth, found = wealth + (0.05 if found else 0.01), found + 1
-    assert drive(Paced(), p)[0].level == pytest.approx(expected, rel=1e-10)
+    assert drive(Paced(version=1), p)[0].level == pytest.approx(expected, rel=1e-10)
 
 
 @given(
@@ -56,7 +57,7 @@ def test_a_group_shares_the_wealth(horizon):
 def test_lost_stakes_stay_within_the_rewards_and_the_rest_is_the_wealth():
     p = p_values(3000, 0.1)
     tests, wealth, _ = drive(Paced(), p)
-    earned = np.where(tests.rejected.cumsum() > 0, 0.05 * tests.rejected.cumsum(), 0.04)
+    earned = 0.05 * (tests.rejected.cumsum() + 1)
     assert wealth == pytest.approx(earned - (tests.stake * (p > 0.5)).cumsum(), abs=1e-12)
     assert wealth.min() > 0
 
@@ -92,7 +93,12 @@ def test_coarse_p_values_break_only_the_optional_assumption():
 
 def test_dependent_use_keeps_only_mfdr():
     controls = {use: Paced().promise(use).controls for use in Usage}
-    assert {use for use in Usage if controls[use] == "FDR"} == {Usage.OVERLAP, Usage.PENDING}
+    assert {use for use in Usage if controls[use] == "FDR"} == {
+        Usage.OVERLAP,
+        Usage.PENDING,
+        Usage.UPGRADES,
+        Usage.CONVEX,
+    }
     assert "convex" in Paced(conservative_nulls=True).promise(Usage(0)).assumption
 
 
