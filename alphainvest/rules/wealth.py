@@ -51,10 +51,10 @@ class Account(Rule):
     first_terms: ClassVar[Mapping[str, float]] = {}
     first_state: ClassVar[int] = 2
     head_start: ClassVar[float]
-    version = 2
     oldest_version = 1
     has_bound = True
 
+    version: int = 2
     max_level: float | None = None
     horizon: int | None = None
     conservative_nulls: bool = False
