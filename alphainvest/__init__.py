@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from alphainvest import forks as _forks  # noqa: F401 (its hooks must precede any lazy import)
 from alphainvest.errors import (
     AlphaInvestError,
     ConflictError,

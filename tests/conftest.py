@@ -5,7 +5,7 @@ import sys
 import pytest
 from hypothesis import settings
 
-from tests.postgres import Postgres, find_programs
+from tests.postgres import Postgres, find_programs, find_server
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -36,6 +36,18 @@ def postgres():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
     with Postgres(programs) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def require():
+    """The path of a server's program. Without it the test is skipped, or in CI fails."""
+
+    def require(name):
+        if find_server(name) is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return find_server(name)
+
+    return require
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -6,7 +6,11 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
+
+import sqlalchemy as sa
 
 PASSWORD = "s3cret-of-the-tests"
 
@@ -22,6 +26,31 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def find_server(name):
+    """A program that Debian keeps off an ordinary user's path, or None."""
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin")
+
+
+@contextmanager
+def listening(command, port, **options):
+    """Runs a server's process, from when it takes connections to the end of the block."""
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, **options)
+        try:
+            while not _takes_connections(port):
+                assert process.poll() is None, (log.seek(0), log.read())
+                time.sleep(0.02)
+            yield
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def _takes_connections(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Postgres:
@@ -67,6 +96,32 @@ class Postgres:
             connection.execute(f"CREATE USER {name} PASSWORD '{PASSWORD}'")
             connection.execute(f"CREATE SCHEMA AUTHORIZATION {name}")
         return self.url(name)
+
+    def encoded_database(self, encoding):
+        """The URL of an empty database in this encoding."""
+        import psycopg
+
+        name = f"test_{next(self.numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(
+                f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0"
+            )
+        return self.url().removesuffix("postgres") + name
+
+    @contextmanager
+    def pgbouncer(self, url, sessions=2):
+        """The same database through PgBouncer in transaction mode, with few sessions to share."""
+        direct, port = sa.make_url(url), free_port()
+        users, settings = self.folder / f"users-{port}", self.folder / f"pgbouncer-{port}.ini"
+        users.write_text(f'"{direct.username}" "{PASSWORD}"')
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = md5\nauth_file = {users}\npool_mode = transaction\n"
+            f"default_pool_size = {sessions}\nserver_round_robin = 1\nserver_login_retry = 1\n"
+        )
+        with listening([find_server("pgbouncer"), settings], port, user=self.user):
+            yield direct.set(port=port).render_as_string(hide_password=False)
 
     def _run(self, program, *arguments):
         command = [self.programs / program, "-D", "data", *arguments]

@@ -1,22 +1,14 @@
 """Run torch on one thread, and leave the host program's settings as they were."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
+from alphainvest import forks
+
 _lock = threading.Lock()
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_new_lock)
 
 
 def tensor(values: object) -> torch.Tensor:
@@ -27,6 +19,12 @@ def tensor(values: object) -> torch.Tensor:
 @contextmanager
 def isolated(gradients: bool = False) -> Iterator[None]:
     """One thread gives the same bits on every run, and cannot hang in a forked child."""
+    with forks.postponed(), _one_thread(gradients):
+        yield
+
+
+@contextmanager
+def _one_thread(gradients: bool) -> Iterator[None]:
     with _lock:
         threads = torch.get_num_threads()
         if threads > 1:

@@ -59,7 +59,13 @@ def compile_lazily(function: F, *steps: Step) -> F:
         except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
             return numba.njit(**options)(function)
 
-    return cast(F, lambda *arguments: compiled()(*arguments))
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled()(*arguments)
+        except OSError:  # A full disk had no room for the code, which is compiled all the same.
+            return compiled()(*arguments)
+
+    return cast(F, call)
 
 
 def _source_files(functions: list[Step]) -> set[str]:

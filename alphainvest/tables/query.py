@@ -11,7 +11,8 @@ import sqlalchemy as sa
 from alphainvest.errors import InputError, StorageError
 from alphainvest.tables.cells import Cells, join_columns, to_column
 from alphainvest.tables.limits import MAX_LOOSE_CELLS, check_shape
-from alphainvest_storage.engines import describe, open_engine, parse_url, scrub
+from alphainvest_storage.addresses import describe, parse_url, scrub
+from alphainvest_storage.engines import open_engine
 
 _BATCH = 50_000
 _READING = (

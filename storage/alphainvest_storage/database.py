@@ -1,26 +1,46 @@
-"""Transactions: who holds the lock, what is tried again, and what a failure says."""
+"""Transactions: whose they are, who holds the lock, and what is tried again."""
 
-import os
 import random
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import closing, nullcontext
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from alphainvest import forks
 from alphainvest.errors import InputError, StorageError
-from alphainvest_storage import engines, migrations
+from alphainvest_storage import (
+    addresses,
+    engines,
+    failures,
+    forking,
+    migrations,
+    postgresql,
+    sqlite,
+    wal,
+)
 from alphainvest_storage.schema import REVISION
 
 T = TypeVar("T")
 
 _RECONNECT_SECONDS = 5.0
-_SQLITE_BUSY = (5, 6)
-_DEADLOCK_OR_SERIALISATION = ("40P01", "40001")
-_LOCK_TIMEOUT = "55P03"
+_KINDS = {"sqlite": sqlite, "postgresql": postgresql}
+_ONE_CONNECTION = (sa.StaticPool, sa.SingletonThreadPool)
 _jitter = random.SystemRandom()  # leaves the host's random state alone
+_gates: weakref.WeakKeyDictionary[sa.Pool, threading.RLock] = weakref.WeakKeyDictionary()
+
+
+def connect(storage: Any, timeout: float = engines.DEFAULT_TIMEOUT) -> "Database | Joined":
+    """The database at a URL, path or Engine, or the transaction of a Connection or Session."""
+    if hasattr(storage, "sync_engine") or hasattr(storage, "sync_session"):
+        raise InputError(
+            f"storage is an {type(storage).__name__}; give the database's URL, and then "
+            "decide with: await stream.within(connection).test(...)"
+        )
+    return Joined(storage) if _can_join(storage) else Database(storage, timeout)
 
 
 class Database:
@@ -30,7 +50,7 @@ class Database:
 
     def __init__(
         self,
-        storage: engines.Location | sa.Engine | None = None,
+        storage: addresses.Location | sa.Engine | None = None,
         timeout: float = engines.DEFAULT_TIMEOUT,
     ) -> None:
         self.timeout = timeout
@@ -38,39 +58,25 @@ class Database:
         if not isinstance(storage, sa.Engine):
             location = engines.DEFAULT_STORAGE if storage is None else storage
             storage = engines.open_engine(location, timeout)
-        elif storage.dialect.name == "postgresql":
-            # A row lock needs a transaction, and what was committed during the wait must be seen.
-            storage = storage.execution_options(isolation_level="READ COMMITTED")
-        elif storage.dialect.name != "sqlite":
-            raise InputError(
-                f"storage is a {storage.dialect.name} Engine; use SQLite or PostgreSQL"
-            )
         self.engine = storage
-        self._sqlite = storage.dialect.name == "sqlite"
-        self._memory = engines.in_memory(storage.url)
-        # SQLite's own wait for its lock is a coarse sleep, so threads queue here first.
-        self._gate = threading.RLock()
+        self._kind = _kind_of(storage.dialect)
+        self._file = addresses.sqlite_file(storage.url)
         self._ready = False
-        _open_databases.add(self)
+        forking.watch(storage)
 
     def __repr__(self) -> str:
-        return engines.describe(self.engine.url)
+        return addresses.describe(self.engine.url)
+
+    def __del__(self) -> None:
+        # Otherwise the connections stay open until the next collection, unknown to a fork.
+        if getattr(self, "_file", None) and self._owned:
+            self.engine.pool.dispose()
 
     def prepare(self, create: bool) -> bool:
         """Migrate the tables if need be; make them only if `create`. True if they now exist."""
-        if self._ready:
-            return True
-        file = engines.sqlite_file(self.engine.url)
-        if not create and file is not None and not file.exists():
-            return False
-        found = self.read(migrations.revision)
-        migrations.check_known(found)
-        if found is None and not create:
-            return False
-        if found != REVISION:
-            self.write(migrations.upgrade)
-        self._ready = True
-        return True
+        if not self._ready and (create or self._file is None or self._file.exists()):
+            self._ready = _prepare(self, create)
+        return self._ready
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
         """Run work that changes nothing."""
@@ -83,36 +89,75 @@ class Database:
     def close(self) -> None:
         """Close the connections, unless the Engine is the caller's."""
         if self._owned:
-            self.engine.dispose()
+            with forks.postponed():
+                self.engine.dispose()
             self._ready = False
 
     def _retry(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         began, pause, first_failure = time.monotonic(), 0.01, None
         while True:
             try:
-                return self._once(work, writes)
-            except (sa.exc.SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error) as error:
+                with forks.postponed() if self._kind is sqlite else nullcontext():
+                    return self._in_turn(work, writes)
+            except failures.raised_by(self.engine.dialect) as error:
                 now = time.monotonic()
                 first_failure = first_failure or now
-                waited = now - began < self.timeout and _is_busy(error)
                 patience = min(self.timeout, _RECONNECT_SECONDS)
-                if not (waited or (now - first_failure < patience and _is_passing(error))):
-                    raise _failure(error, self.engine.url) from None
+                may_wait = now - began < self.timeout and failures.is_busy(error)
+                may_reconnect = now - first_failure < patience and failures.is_passing(error)
+                if not (may_wait or may_reconnect):
+                    raise failures.explain(error, self.engine.url) from None
             time.sleep(_jitter.uniform(pause / 2, pause))
             pause = min(2 * pause, 0.5)
 
-    def _once(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
-        gate = self._gate if self._memory or (self._sqlite and writes) else None
-        if gate is not None and not gate.acquire(timeout=self.timeout):
-            raise StorageError(f"{self!r}: {_LOCKED}")
+    def _in_turn(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        """Threads queue for a lone connection, and for SQLite, whose own wait is a coarse sleep."""
+        pool = self.engine.pool
+        if not isinstance(pool, sa.StaticPool) and not (writes and self._kind is sqlite):
+            return self._once(work, writes)
+        gate = _gates.setdefault(pool, threading.RLock())
+        if not gate.acquire(timeout=self.timeout):
+            raise StorageError(f"{self!r}: {failures.LOCKED}")
         try:
-            with self.engine.begin() as connection:
-                if writes and self._sqlite:
-                    _begin_immediate(connection)
-                return work(connection)
+            return self._once(work, writes)
         finally:
-            if gate is not None:
-                gate.release()
+            gate.release()
+
+    def _once(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        if self._file is not None:
+            forking.check_not_inherited(self._file)
+        if (borrowed := self._callers_transaction()) is not None:
+            if writes:
+                raise InputError(failures.TRANSACTION_IS_OPEN)
+            return Joined(borrowed).read(work)
+        try:
+            with self._kind.transaction(self.engine, writes) as connection:
+                return work(connection)
+        except failures.raised_by(self.engine.dialect) as error:
+            if writes or not (self._file and wal.cannot_open_log(error) and self._file.is_file()):
+                raise
+        return wal.read_without_index(self._file, work)
+
+    def _callers_transaction(self) -> sa.Connection | None:
+        """The transaction that the caller has open on the Engine's only connection, if any.
+
+        Giving that connection back to its pool would end it, so it is reached round the pool.
+        """
+        pool = self.engine.pool
+        if self._owned or not isinstance(pool, _ONE_CONNECTION):
+            return None
+        if isinstance(pool, sa.StaticPool):
+            lent: Any = pool.connection.dbapi_connection
+            in_use = pool.connection.in_use
+        else:
+            with closing(pool.connect()) as shared:
+                lent = shared.dbapi_connection
+            in_use = shared.is_valid
+        driver = self.engine.dialect.get_driver_connection(lent)
+        if not self._kind.in_transaction(driver) or (sqlite.is_always_open(driver) and not in_use):
+            return None
+        stand_in = sa.StaticPool(lambda: lent, reset_on_return=None, dialect=self.engine.dialect)
+        return sa.Connection(self.engine, stand_in.connect(), _has_events=False)
 
 
 class Joined:
@@ -121,7 +166,7 @@ class Joined:
     joined = True
 
     def __init__(self, connection: Any) -> None:
-        if not isinstance(connection, sa.Connection) and not hasattr(connection, "get_bind"):
+        if not _can_join(connection):
             kind = type(connection).__name__
             raise InputError(f"cannot join a {kind}; give a SQLAlchemy Connection or Session")
         self._source = connection
@@ -129,115 +174,51 @@ class Joined:
     def __repr__(self) -> str:
         return "the caller's transaction"
 
+    def prepare(self, create: bool) -> bool:
+        """Migrate the tables if need be; make them only if `create`. True if they now exist."""
+        return _prepare(self, create)
+
     def read(self, work: Callable[[sa.Connection], T]) -> T:
         """Run work that changes nothing. It sees the transaction's own rows."""
-        source = self._source
-        connection = source if isinstance(source, sa.Connection) else source.connection()
-        try:
-            return work(connection)
-        except (sa.exc.SQLAlchemyError, connection.dialect.loaded_dbapi.Error) as error:
-            raise _failure(error, connection.engine.url) from None
+        return self._run(work, writes=False)
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
         """Run work under a savepoint, so that a failure leaves no part of it behind."""
-
-        def atomically(connection: sa.Connection) -> T:
-            if not connection.in_transaction():
-                connection.begin()
-            if _commits_each_statement(connection):
-                raise InputError(
-                    "the connection is in autocommit mode: it has no transaction to join"
-                )
-            if connection.dialect.name == "sqlite":
-                _begin_immediate(connection)
-            with connection.begin_nested():
-                return work(connection)
-
-        return self.read(atomically)
+        return self._run(work, writes=True)
 
     def close(self) -> None:
         """The connection is the caller's to close."""
 
-
-def _commits_each_statement(connection: sa.Connection) -> bool:
-    driver: Any = connection.connection.dbapi_connection
-    automatic = getattr(driver, "autocommit", False) is True
-    if connection.dialect.name == "sqlite":
-        return (automatic or driver.isolation_level is None) and not driver.in_transaction
-    return automatic
-
-
-def _begin_immediate(connection: sa.Connection) -> None:
-    # If the caller's Engine has begun a deferred transaction, SQLite still lets no write through
-    # on a stale read: it reports the database as busy.
-    driver: Any = connection.connection.dbapi_connection
-    if not driver.in_transaction:
-        driver.execute("BEGIN IMMEDIATE")
-
-
-def _is_busy(error: Exception) -> bool:
-    cause = getattr(error, "orig", error)
-    return bool(getattr(cause, "sqlite_errorcode", 0) & 0xFF in _SQLITE_BUSY)
+    def _run(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        source = self._source
+        connection = source if isinstance(source, sa.Connection) else source.connection()
+        kind = _kind_of(connection.dialect)
+        try:
+            if writes and not connection.in_transaction():
+                connection.begin()
+            with (
+                kind.joined(connection, writes),
+                connection.begin_nested() if writes else nullcontext(),
+            ):
+                return work(connection)
+        except failures.raised_by(connection.dialect) as error:
+            raise failures.explain(error, connection.engine.url) from None
 
 
-def _is_passing(error: Exception) -> bool:
-    """Whether the connection was lost or refused, or the server gave up the transaction."""
-    cause = getattr(error, "orig", error)
-    if getattr(error, "connection_invalidated", False):
-        return True
-    if hasattr(cause, "sqlite_errorcode") or "authentication failed" in str(cause):
+def _can_join(source: Any) -> bool:
+    return isinstance(source, sa.Connection) or hasattr(source, "get_bind")
+
+
+def _kind_of(dialect: sa.Dialect) -> Any:
+    if dialect.name not in _KINDS:
+        raise InputError(f"storage is a {dialect.name} database; use SQLite or PostgreSQL")
+    return _KINDS[dialect.name]
+
+
+def _prepare(database: Database | Joined, create: bool) -> bool:
+    found = database.read(migrations.revision)
+    if found is None and not create:
         return False
-    code = _sqlstate(cause)
-    if code is None:
-        return type(cause).__name__ in ("OperationalError", "ConnectionTimeout")
-    return code in _DEADLOCK_OR_SERIALISATION or code.startswith(("08", "57P"))
-
-
-def _sqlstate(cause: Any) -> str | None:
-    return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-
-
-_LOCKED = "another writer has kept the database locked too long; send the same request again"
-
-
-def _failure(error: Exception, url: sa.URL) -> StorageError:
-    cause = getattr(error, "orig", None) or error
-    reason = engines.scrub(str(cause).strip().partition("\n")[0], url)
-    if _is_busy(error) or _sqlstate(cause) == _LOCK_TIMEOUT:
-        reason = _LOCKED
-    elif _is_passing(error):
-        reason += ". It is safe to send the same request again"
-    return StorageError(f"{engines.describe(url)}: {reason}")
-
-
-_open_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
-_forking = threading.local()
-
-
-def _before_fork() -> None:
-    # A child that inherits an open SQLite connection believes that it holds the parent's file
-    # locks, even on new connections, and the parent may then delete the log under it.
-    files = [each for each in _open_databases if each._sqlite and not each._memory]
-    _forking.gates = [each._gate for each in files if each._gate.acquire(timeout=each.timeout)]
-    for database in files:
-        database.engine.dispose()
-
-
-def _after_fork_in_parent() -> None:
-    for gate in _forking.gates:
-        gate.release()
-
-
-def _after_fork_in_child() -> None:
-    for database in _open_databases:
-        database._gate = threading.RLock()
-        if not database._sqlite:
-            database.engine.dispose(close=False)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_after_fork_in_parent,
-        after_in_child=_after_fork_in_child,
-    )
+    if found != REVISION:
+        database.write(migrations.upgrade)
+    return True

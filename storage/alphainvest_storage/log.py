@@ -11,6 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from alphainvest.errors import StorageError
 from alphainvest_storage.inserting import insert_events
 from alphainvest_storage.schema import FIRST_STEP, LAST_STEP, NO_TEST, Event, Head, events, streams
+from alphainvest_storage.text import Text
 
 _ROWS_PER_STATEMENT = 10_000
 _e = events.c
@@ -36,7 +37,7 @@ _KEYED = {
 }
 _WITH_KEY = {name: query.where(_e[name] == sa.bindparam("key")) for name, query in _KEYED.items()}
 # Many keys go as one JSON list, which is quicker than a parameter for each.
-_KEYS = sa.bindparam("keys", type_=sa.Text)
+_KEYS = sa.bindparam("keys", type_=Text)
 _SQLITE_KEYS = sa.select(sa.func.json_each(_KEYS).table_valued("value"))
 _POSTGRESQL_KEYS = sa.func.json_array_elements_text(sa.cast(_KEYS, sa.JSON)).table_valued("value")
 

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from alphainvest_storage.text import Name, Text
+
 REVISION = "0001"
 VERSION_TABLE = "alphainvest_version"
 
 metadata = sa.MetaData()
-# Ordered by bytes everywhere, so that a prefix search is a range of the index.
-_Name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 streams = sa.Table(
     "alphainvest_streams",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("name", _Name, nullable=False),
+    sa.Column("name", Name, nullable=False),
     sa.Column("seq", sa.BigInteger, nullable=False),
     sa.Column("hash", sa.LargeBinary, nullable=False),
     sa.Column("state", sa.LargeBinary, nullable=False),
-    sa.Column("tally", sa.Text, nullable=False),
+    sa.Column("tally", Text, nullable=False),
     sa.UniqueConstraint("name", name="alphainvest_streams_name"),
 )
 
@@ -30,11 +30,11 @@ events = sa.Table(
     metadata,
     sa.Column("stream_id", sa.Integer, primary_key=True),
     sa.Column("seq", sa.BigInteger, primary_key=True),
-    sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("test_id", _Name, nullable=False),
+    sa.Column("kind", Text, nullable=False),
+    sa.Column("test_id", Name, nullable=False),
     sa.Column("step", sa.Integer, nullable=False),
     sa.Column("position", sa.BigInteger),
-    sa.Column("group_id", _Name),
+    sa.Column("group_id", Name),
     sa.Column("p_value", sa.Double),
     sa.Column("e_value", sa.Double),
     sa.Column("level", sa.Double, nullable=False),
@@ -42,8 +42,8 @@ events = sa.Table(
     sa.Column("rejected", sa.Boolean, nullable=False),
     sa.Column("wealth", sa.Double, nullable=False),
     sa.Column("at", sa.BigInteger, nullable=False),
-    sa.Column("context", sa.Text),
-    sa.Column("detail", sa.Text),
+    sa.Column("context", Text),
+    sa.Column("detail", Text),
     sa.Column("data", sa.LargeBinary),
     sa.Column("hash", sa.LargeBinary, nullable=False),
     sa.Index("alphainvest_events_test", "stream_id", "test_id", "step", unique=True),

@@ -7,8 +7,9 @@ from alembic.migration import MigrationContext
 
 import alphainvest as ai
 from alphainvest_storage import schema
+from alphainvest_storage.addresses import describe
 from alphainvest_storage.database import Database
-from alphainvest_storage.engines import describe, open_engine
+from alphainvest_storage.engines import open_engine
 from tests.postgres import free_port
 
 

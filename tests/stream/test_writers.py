@@ -104,7 +104,7 @@ def test_a_decision_takes_four_statements_and_a_sole_writers_two(engine, stored)
     sa.event.listen(engine, "before_cursor_execute", lambda *event: statements.append(event[2]))
     stream.test("next", 0.5)
     stream.test("and the next", 0.5)
-    verbs = [text.split()[0] for text in statements]
+    verbs = [text.split()[0] for text in statements if "alphainvest_" in text]
     assert verbs == ["SELECT", "SELECT", "INSERT", "UPDATE", "UPDATE", "INSERT"]
 
 

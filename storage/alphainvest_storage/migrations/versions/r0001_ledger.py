@@ -1,13 +1,10 @@
 """Streams and their events."""
 
 import sqlalchemy as sa
-from alembic import op
-
-revision = "0001"
-down_revision = None
+from alembic.operations import Operations
 
 
-def upgrade() -> None:
+def upgrade(op: Operations) -> None:
     name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     op.create_table(
         "alphainvest_streams",

@@ -1,0 +1,132 @@
+"""SQLite's write-ahead log: safe checkpoints, and reading where the log cannot be opened.
+
+Most versions have the WAL-reset bug (https://sqlite.org/wal.html#walresetbug): if one connection
+restarts the log while another begins a checkpoint, committed pages can later be skipped. Only a
+writer restarts the log, so a checkpoint is safe while we hold the write lock. SQLite's automatic
+one runs just after that lock is released; on those versions ours takes its place.
+"""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from alphainvest.errors import StorageError
+
+T = TypeVar("T")
+
+LOG_BYTES = 2**22
+"""The size past which the log is copied back. It is about SQLite's own default."""
+
+_LOGS = "alphainvest logs"
+
+
+def has_reset_bug(version: tuple[int, ...]) -> bool:
+    """Whether this version of SQLite lacks the fix."""
+    mended = (3, 44, 6) <= version < (3, 45) or (3, 50, 7) <= version < (3, 51)
+    return version < (3, 51, 3) and not mended
+
+
+@contextmanager
+def checkpoints_guarded(connection: sa.Connection) -> Iterator[None]:
+    """Let no commit in the block start a checkpoint, and run a safe one afterwards if it is due."""
+    if not has_reset_bug(connection.dialect.loaded_dbapi.sqlite_version_info):
+        yield
+        return
+    driver = connection.connection.dbapi_connection
+    pages, limit = _pragma(driver, "wal_autocheckpoint"), _pragma(driver, "journal_size_limit")
+    # With a limit the file shrinks when the log restarts, so its size says when one is due.
+    _pragma(driver, "wal_autocheckpoint = 0")
+    _pragma(driver, f"journal_size_limit = {LOG_BYTES}")
+    try:
+        yield
+    finally:
+        if not connection.invalidated:
+            _pragma(driver, f"wal_autocheckpoint = {pages}")
+            _pragma(driver, f"journal_size_limit = {limit}")
+    # A host that has turned checkpoints off runs its own, as Litestream does.
+    if pages and any(_size(log) > LOG_BYTES for log in _logs(connection)):
+        with suppress(connection.dialect.loaded_dbapi.Error):  # the next write tries again
+            _checkpoint(connection.engine)
+
+
+def _checkpoint(engine: sa.Engine) -> None:
+    # A connection cannot checkpoint inside its own transaction, so another holds the lock.
+    with _spare_connection(engine) as holder, _spare_connection(engine) as copier:
+        _pragma(holder, "busy_timeout = 0")
+        with closing(holder.cursor()) as cursor:
+            with suppress(engine.dialect.loaded_dbapi.OperationalError):
+                cursor.execute("ROLLBACK")  # with autocommit=False a deferred one is open
+            cursor.execute("BEGIN IMMEDIATE")
+            _pragma(copier, "wal_checkpoint(PASSIVE)")
+
+
+@contextmanager
+def _spare_connection(engine: sa.Engine) -> Iterator[Any]:
+    """A connection like the Engine's, from outside its pool, which may have none to spare."""
+    connection = engine.pool.recreate().connect()
+    try:
+        yield connection
+    finally:
+        connection.invalidate()
+
+
+def _logs(connection: sa.Connection) -> list[Path]:
+    if _LOGS not in connection.info:
+        with closing(connection.connection.cursor()) as cursor:
+            cursor.execute("PRAGMA database_list")
+            files = [file for _, _, file in cursor.fetchall() if file]
+        connection.info[_LOGS] = [Path(f"{file}-wal") for file in files]
+    logs: list[Path] = connection.info[_LOGS]
+    return logs
+
+
+def _pragma(driver: Any, text: str) -> Any:
+    with closing(driver.cursor()) as cursor:
+        cursor.execute(f"PRAGMA {text}")
+        return cursor.fetchall()[0][0]
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except OSError:
+        return 0
+
+
+def cannot_open_log(error: Exception) -> bool:
+    """Whether SQLite failed to make its files beside the database, for want of room or rights."""
+    name = getattr(getattr(error, "orig", error), "sqlite_errorname", "")
+    return name.startswith(
+        ("SQLITE_IOERR_SHM", "SQLITE_FULL", "SQLITE_CANTOPEN", "SQLITE_READONLY")
+    )
+
+
+def read_without_index(file: Path, work: Callable[[sa.Connection], T]) -> T:
+    """Run work that changes nothing, without the shared file that indexes the log."""
+    file = file.resolve()
+    before = _marks(file)
+    whole = not any(before[1:])
+
+    def connect() -> sqlite3.Connection:
+        if whole:
+            return sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)
+        driver = sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True)
+        driver.execute("PRAGMA locking_mode = EXCLUSIVE")  # keeps the index in memory
+        return driver
+
+    engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
+    with engine.connect() as connection:
+        result = work(connection)
+    # An immutable file is read with no lock, and a writer with more room or rights may have come.
+    if whole and _marks(file) != before:
+        raise StorageError(f"{file} changed while it was read; send the same request again")
+    return result
+
+
+def _marks(file: Path) -> tuple[int, int, int]:
+    """When the database last changed, and the sizes of the files that may hold changes to it."""
+    return file.stat().st_mtime_ns, _size(Path(f"{file}-wal")), _size(Path(f"{file}-journal"))
