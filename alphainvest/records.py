@@ -45,6 +45,7 @@ class Evidence:
         refused: Why the method is not valid. Streams raise an error for such evidence.
         invalid: Why the data cannot be trusted. Streams record such a test and never reject it.
         look: Set if the p-value stays valid however often it is looked at.
+        smallest_p_value: The method cannot give a p-value below this.
         bounds: Maps a level to the interval that excludes `null_value` just when p ≤ level.
     """
 
@@ -63,6 +64,7 @@ class Evidence:
     refused: str | None = None
     invalid: str | None = None
     look: Look | None = None
+    smallest_p_value: float = 0.0
     bounds: Callable[[float], Interval] | None = field(default=None, repr=False, compare=False)
 
     def interval(self, level: float = 0.05) -> Interval | None:

@@ -62,6 +62,7 @@ DESIGNS = {
     "wide-strong": Scenario(100, 200, 0.5, (50, -50, 1)),
     "unequal": Scenario(200, 12, 0.5, (1, -0.5, 0.2), "unequal"),
     "binary": Scenario(600, 12, 0.5, (1, -0.7, 0.5), "binary"),
+    "binary-strong": Scenario(600, 12, 0.5, (2.5, -2, 0.5), "binary"),
     "binary-wide": Scenario(200, 300, 0.5, (1.5, -1), "binary"),
 }
 ANY_VARIANCE = {"ols", "split", "debiased_lasso"}
@@ -71,8 +72,9 @@ def methods_for(scenario: Scenario) -> dict[str, Callable[..., ai.selection.Fit]
     """The methods that apply, all at their defaults."""
     methods = {"ols": ai.regression.ols, **ai.selection.METHODS}
     if scenario.response == "binary":
-        lasso = partial(ai.selection.polyhedral, family="binomial")
-        methods = {"logistic": ai.regression.logistic, "polyhedral": lasso}
+        names = ("split", "multi_split", "debiased_lasso", "polyhedral")
+        methods = {name: partial(methods[name], family="binomial") for name in names}
+        methods["logistic"] = ai.regression.logistic
     if scenario.p >= scenario.n:
         for name in ("ols", "logistic", "posi", "scheffe", "aic_bootstrap", "residual_bootstrap"):
             methods.pop(name, None)
@@ -117,7 +119,7 @@ def calibrate(design: str, method: str, runs: int, seed: int = 0) -> dict[str, o
     """One method's rates on one design, and which are too high by over three standard errors."""
     scenario, rng = DESIGNS[design], np.random.default_rng(seed)
     fits = (methods_for(scenario)[method](*scenario.draw(rng)) for _ in range(runs))
-    scores = [(score(fit, scenario), fit.refused) for fit in fits]
+    scores = [(score(fit, scenario), fit.flaw) for fit in fits]
     row: dict[str, object] = {"design": design, "method": method}
     broken = []
     for name in scores[0][0]:

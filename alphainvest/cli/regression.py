@@ -165,8 +165,6 @@ def select(
     given = {"penalty": penalty, "sigma": sigma, "selector": selector, "steps": steps, "seed": seed}
     settings = {name: value for name, value in given.items() if value is not None}
     settings |= {name.replace("-", "_"): value for name, value in parse_pairs(setting).items()}
-    if logistic and names != ["polyhedral"]:
-        raise InputError("--logistic works with --method polyhedral only")
     if len(names) != 1 and stream:
         raise InputError("--stream needs one --method, chosen before you see any result")
     run = _method(names, settings | ({"family": "binomial"} if logistic else {}))
@@ -183,13 +181,15 @@ def select(
 
 def _method(names: list[str], settings: dict[str, Any]) -> Callable[..., "Fit | Comparison"]:
     """The method, or the comparison of several, once its settings are known to fit it."""
-    from alphainvest.regression.inputs import require_choice
-    from alphainvest.selection.comparison import METHODS, compare, settings_of
+    from alphainvest.regression.settings import require_choice
+    from alphainvest.selection.comparison import METHODS, compare, require_family, settings_of
 
     for name in names:
         require_choice("--method", name, list(METHODS))
     single = len(names) == 1
-    takes = settings_of(names[0]) if single else ["sigma", "seed", "progress"]
+    if single:
+        require_family(names[0], settings.get("family", ""))
+    takes = settings_of(names[0]) if single else ["family", "sigma", "seed", "progress"]
     offered = [name for name in takes if name != "progress"]
     if unknown := [name for name in settings if name not in (*offered, "seed")]:
         raise InputError(

@@ -5,5 +5,16 @@ from alphainvest.regression.diagnostics import Diagnostics
 from alphainvest.regression.fit import Fit
 from alphainvest.regression.inputs import Design, design
 from alphainvest.regression.linear import LinearFit, ols
+from alphainvest.regression.pruning import prune
 
-__all__ = ["Design", "Diagnostics", "Fit", "LinearFit", "LogisticFit", "design", "logistic", "ols"]
+__all__ = [
+    "Design",
+    "Diagnostics",
+    "Fit",
+    "LinearFit",
+    "LogisticFit",
+    "design",
+    "logistic",
+    "ols",
+    "prune",
+]

@@ -12,9 +12,11 @@ from scipy import special
 from alphainvest.errors import InputError
 from alphainvest.records import Evidence
 from alphainvest.regression import diagnostics
+from alphainvest.regression.clusters import ClusterErrors, clustered_design, wald_statistic
 from alphainvest.regression.encoding import Floats, listing
+from alphainvest.regression.firth import row_variances
 from alphainvest.regression.fit import Fit, describe, t_tests
-from alphainvest.regression.inputs import Design, binary, design
+from alphainvest.regression.inputs import Design, binary
 from alphainvest.regression.linear import identified, tested_rows, with_intercept
 from alphainvest.regression.matrices import standardise
 
@@ -28,6 +30,7 @@ class LogisticFit(Fit):
 
     covariance: Floats
     log_odds: Floats
+    clusters: ClusterErrors | None = None
 
     @cached_property
     def statsmodels(self) -> Any:
@@ -35,30 +38,46 @@ class LogisticFit(Fit):
         from statsmodels.discrete.discrete_model import Logit
 
         model = Logit(self.design.y, with_intercept(self.design), check_rank=False)
-        return model.fit(start_params=self.estimate, disp=False)
+        # Its own steps do not scale the columns, so it is asked to take none.
+        results = model.fit(self.estimate, "bfgs", gtol=np.inf, disp=False, skip_hessian=True)
+        results._results.normalized_cov_params = self.covariance
+        if self.clusters:
+            self.clusters.pass_to(results._results)
+        return results
 
     @cached_property
     def statistics(self) -> dict[str, float]:
-        """The fit as a whole. `lr_p_value` is the likelihood-ratio test of all terms."""
+        """The fit as a whole. `lr_p_value` is the likelihood-ratio test, for unclustered rows."""
         y, terms = self.design.y, len(self.design.terms)
         deviance = 2 * float(diagnostics.log_loss(y, self.log_odds).sum())
         null = 2 * float(diagnostics.log_loss(y, special.logit(y.mean())).sum())
+        whole = float(special.chdtrc(terms, max(null - deviance, 0)))
         return {
             "deviance": deviance,
             "null_deviance": null,
             "pseudo_r_squared": 1 - deviance / null,
-            "lr_p_value": float(special.chdtrc(terms, max(null - deviance, 0))),
+            "lr_p_value": np.nan if self.clusters else whole,
             "aic": deviance + 2 * (terms + 1),
         }
 
     def wald_test(self, terms: Any = None) -> Evidence:
-        """Test that all these terms are 0: by default every one, or all levels of a category."""
+        """Test that several terms are all 0.
+
+        Args:
+            terms: Their names, or a category's for all its levels. By default every term.
+
+        >>> fit = logistic([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 1, 0, 1, 0, 1, 1])
+        >>> round(fit.wald_test("x1").p_value, 2)
+        0.17
+        """
         rows, name = tested_rows(self.design, terms)
-        errors = self.std_error[rows]
-        z = self.estimate[rows] / errors
-        correlation = self.covariance[np.ix_(rows, rows)] / np.outer(errors, errors)
+        if self.clusters:
+            p_value = self.clusters.joint_p_value(self.estimate, rows)
+        else:
+            wald = wald_statistic(self.estimate[rows], self.covariance[np.ix_(rows, rows)])
+            p_value = float(special.chdtrc(len(rows), wald))
         return Evidence(
-            float(special.chdtrc(len(rows), z @ np.linalg.solve(correlation, z))),
+            p_value,
             name=name,
             method="Wald test",
             null="all these coefficients are 0 in the model with every column",
@@ -66,11 +85,21 @@ class LogisticFit(Fit):
         )
 
     def diagnostics(self) -> diagnostics.Diagnostics:
-        """Checks of the model's assumptions. They warn; they never choose the test."""
+        """Checks of the model's assumptions. They warn; they never choose the test.
+
+        >>> fit = logistic([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 1, 0, 1, 0, 1, 1])
+        >>> float(fit.diagnostics().table.loc["events per term", "statistic"])
+        4.0
+        """
         return diagnostics.logistic(self.design, self.log_odds)
 
     def plot_residuals(self) -> "Figure":
-        """Mean residuals in bins of the fitted probability."""
+        """Mean residuals in bins of the fitted probability.
+
+        >>> fit = logistic([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 1, 0, 1, 0, 1, 1])
+        >>> fit.plot_residuals().axes[0].get_xlabel()
+        'Fitted probability'
+        """
         from alphainvest.regression.plots import binned_residuals
 
         return binned_residuals(special.expit(self.log_odds), self.design.y)
@@ -79,13 +108,25 @@ class LogisticFit(Fit):
         return [*super().heading(), describe(self.statistics)]
 
 
-def logistic(X: Any, y: Any = None, *, data: pd.DataFrame | None = None) -> LogisticFit:
+def logistic(
+    X: Any, y: Any = None, *, data: pd.DataFrame | None = None, cluster: Any = None
+) -> LogisticFit:
     """Logistic regression with an intercept and Wald tests, for a model fixed beforehand.
 
-    The response has two values; the larger, or the later in the alphabet, is the event.
     Columns that separate the two outcomes have no finite estimate, and are an error.
+
+    Args:
+        X: The predictors or a formula, as in `design`.
+        y: The response, or its name. The larger value, or the later in the alphabet, is the event.
+        data: The frame that a formula refers to.
+        cluster: A column's name, or a label for each row, as in `ols`.
+
+    >>> fit = logistic([1, 2, 3, 4, 5, 6, 7, 8], [0, 0, 1, 0, 1, 0, 1, 1])
+    >>> fit.estimate.round(2).tolist()
+    [-2.67, 0.59]
     """
-    model = binary(design(X, y, data=data))
+    model, labels = clustered_design(X, y, data, cluster)
+    model = binary(model)
     linear = identified(model)
     # Newton's method runs on orthogonal columns, so that their scales cannot upset it.
     rows, (U, d, V) = len(model.y), linear.factors
@@ -95,15 +136,31 @@ def logistic(X: Any, y: Any = None, *, data: pd.DataFrame | None = None) -> Logi
     results = _maximise(basis, model.y)
     if results is None:
         raise _separation(model)
-    estimate, covariance = back @ results.params, back @ results.cov_params() @ back.T
+    estimate = back @ results.params
+    covariance = back @ results.cov_params() @ back.T
+    log_odds = basis @ results.params
+    clusters = None
+    tests = t_tests(estimate, np.sqrt(np.diag(covariance)), np.inf)
+    if labels is not None:
+        # Near its maximum the fit is least squares, on rows weighted by their outcome's spread.
+        spread = np.sqrt(row_variances(log_odds))
+        weighted, triangle = np.linalg.qr(basis * spread[:, None])
+        residuals = (model.y - special.expit(log_odds)) / spread
+        clusters = ClusterErrors(weighted, back @ np.linalg.inv(triangle), residuals, labels)
+        tests = t_tests(estimate, clusters.std_error, clusters.df)
     return LogisticFit(
         method="logistic",
         design=model,
         columns=np.arange(-1, len(model.terms)),
-        **t_tests(estimate, np.sqrt(np.diag(covariance)), np.inf),
+        **tests,
         null="full",
+        logistic=True,
+        settings=clusters.settings if clusters else {},
+        extras={"df": clusters.df} if clusters else {},
+        remarks=clusters.remarks(model) if clusters else [],
         covariance=covariance,
-        log_odds=basis @ results.params,
+        log_odds=log_odds,
+        clusters=clusters,
     )
 
 

@@ -11,16 +11,20 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from alphainvest.errors import InputError
 from alphainvest.records import Evidence, Interval
+from alphainvest.regression import corrections
 from alphainvest.regression.encoding import Floats, Indices
 from alphainvest.regression.inputs import Design
+from alphainvest.regression.settings import require_share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Bounds = Callable[[float, Indices], tuple[Floats, Floats]]
 """Maps a level and some rows of the table to the two ends of their intervals."""
+
+Scale = Literal["sd", "unit", "standardised", "percent"]
+"""What the axis of a coefficient plot measures."""
 
 INTERCEPT = -1
 NULLS = {
@@ -35,13 +39,28 @@ class Fit:
     """Estimates, intervals and p-values by term. Streams take it as one group.
 
     Attributes:
+        method: The name of the method.
+        design: The data.
         columns: Each row's position among the design's terms; -1 is the intercept.
+        estimate: Each row's coefficient.
+        std_error: Its standard error.
+        p_value: Its two-sided p-value.
+        bounds: Gives the intervals at any level.
         null: "full" or "selected": the model in which each coefficient is tested against 0.
-        adjusted: Whether the p-values and intervals already hold for all terms at once.
-        refused: Why a stream will not take these p-values, if it will not.
+        adjusted: Whether the p-values and intervals already allow for the number of terms.
+        flaw: Why the method has no guarantee here, if it has none.
         settings: What the method used, given or worked out, such as the penalty and σ.
         extras: Further columns of the table.
+        remarks: The method's own notes.
         pad: Whether the terms that are not in the table enter a stream too, with p = 1.
+        smallest_p_value: The method cannot give a p-value below this.
+        logistic: Whether the coefficients are changes in the log odds.
+        uncorrected: The fit that this one corrects, if it came from `holm` or the like.
+
+    >>> from alphainvest.regression import ols
+    >>> fit = ols([[1, 4], [2, 1], [3, 5], [4, 2], [5, 3]], [2.1, 3.9, 6.2, 7.8, 10.1])
+    >>> fit.terms
+    ['intercept', 'x1', 'x2']
     """
 
     method: str
@@ -53,11 +72,14 @@ class Fit:
     bounds: Bounds
     null: Literal["full", "selected", "none"]
     adjusted: bool = False
-    refused: str | None = None
+    flaw: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     extras: Mapping[str, Any] = field(default_factory=dict)
     remarks: Sequence[str] = ()
     pad: bool = False
+    smallest_p_value: float = 0.0
+    logistic: bool = False
+    uncorrected: "Fit | None" = None
 
     @property
     def terms(self) -> list[str]:
@@ -67,11 +89,21 @@ class Fit:
         return [intercept if j == INTERCEPT else names[j] for j in self.columns.tolist()]
 
     @property
+    def refused(self) -> str | None:
+        """Why a stream will not take these p-values, if it will not."""
+        if self.flaw or self.uncorrected is None:
+            return self.flaw
+        return (
+            "these p-values are already corrected for the number of terms, and a stream would "
+            "correct them again; send the fit as it was before the correction"
+        )
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of the table should know, such as rows left out."""
         empty = () if len(self.columns) else ("No term was selected, so nothing was tested.",)
-        refused = (f"Not valid for a stream: {self.refused}.",) if self.refused else ()
-        return (*self.design.notes, *self.remarks, *empty, *refused)
+        flaw = (f"Not valid for a stream: {self.flaw}.",) if self.flaw else ()
+        return (*self.design.notes, *self.remarks, *empty, *flaw)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -79,9 +111,17 @@ class Fit:
         return self.table_at(0.05)
 
     def table_at(self, level: float) -> pd.DataFrame:
-        """The table with intervals of coverage 1 − `level`."""
-        if not 0 < level < 1:
-            raise InputError(f"level is {level}; it must be above 0 and below 1")
+        """The table with intervals of another coverage.
+
+        Args:
+            level: The intervals cover 1 − level.
+
+        >>> from alphainvest.regression import ols
+        >>> fit = ols([1, 2, 3, 4, 5], [2.1, 3.9, 6.2, 7.8, 10.1], errors="classical")
+        >>> fit.table_at(0.1).loc["x1", ["ci_low", "ci_high"]].astype(float).round(2).tolist()
+        [1.85, 2.13]
+        """
+        require_share("level", level)
         low, high = self.bounds(level, np.arange(len(self.columns)))
         columns = {
             "estimate": self.estimate,
@@ -112,6 +152,7 @@ class Fit:
             higher_is_better=None,
             adjusted=self.adjusted,
             refused=self.refused,
+            smallest_p_value=self.smallest_p_value,
         )
         if row is None or np.isnan(self.estimate[row] + self.p_value[row]):
             return member(1.0)
@@ -127,35 +168,82 @@ class Fit:
         return float(low[0]), float(high[0])
 
     def holm(self) -> "Fit":
-        """The terms with Holm's p-values and Bonferroni's intervals; itself if already adjusted."""
-        if self.adjusted:
+        """The terms with Holm's p-values, which bound the chance of any false discovery.
+
+        It holds for any dependence. The intervals are Bonferroni's. A method that is adjusted by
+        its nature, such as `multi_split`, is returned as it is. Streams refuse a corrected fit.
+
+        >>> from alphainvest.regression import ols
+        >>> fit = ols([[1, 4], [2, 1], [3, 5], [4, 2], [5, 3]], [2.1, 3.9, 6.2, 7.8, 10.1])
+        >>> fit.holm().method
+        'ols, Holm'
+        """
+        return self._corrected(corrections.holm)
+
+    def benjamini_hochberg(self) -> "Fit":
+        """The terms with p-values that control the false discovery rate within this fit.
+
+        It is proved for independent or positively dependent p-values, as of uncorrelated columns.
+        An interval excludes 0 just when its term is a discovery. Otherwise as `holm`.
+
+        >>> from alphainvest.regression import ols
+        >>> fit = ols([[1, 4], [2, 1], [3, 5], [4, 2], [5, 3]], [2.1, 3.9, 6.2, 7.8, 10.1])
+        >>> (fit.benjamini_hochberg().p_value <= 0.05).tolist()
+        [True, False]
+        """
+        return self._corrected(corrections.benjamini_hochberg)
+
+    def benjamini_yekutieli(self) -> "Fit":
+        """As `benjamini_hochberg`, but stricter, and proved for any dependence.
+
+        >>> from alphainvest.regression import ols
+        >>> fit = ols([[1, 4], [2, 1], [3, 5], [4, 2], [5, 3]], [2.1, 3.9, 6.2, 7.8, 10.1])
+        >>> fit.benjamini_yekutieli().adjusted
+        True
+        """
+        return self._corrected(corrections.benjamini_yekutieli)
+
+    def _corrected(self, correct: Callable[[Floats], corrections.Corrected]) -> "Fit":
+        fit = self.uncorrected or self
+        if fit.adjusted:
+            return fit
+        rows = np.flatnonzero(fit.columns != INTERCEPT)
+        corrected = correct(fit.p_value[rows])
+        method = f"{fit.method}, {corrected.name}"
+        if method == self.method:
             return self
-        rows = np.flatnonzero(self.columns != INTERCEPT)
-        order = np.argsort(self.p_value[rows])
-        p_value = np.empty(len(rows))
-        p_value[order] = np.maximum.accumulate(
-            self.p_value[rows][order] * np.arange(len(rows), 0, -1)
-        )
         return Fit(
-            method=f"{self.method}, Holm",
-            design=self.design,
-            columns=self.columns[rows],
-            estimate=self.estimate[rows],
-            std_error=self.std_error[rows],
-            p_value=np.minimum(p_value, 1),
-            bounds=lambda level, some: self.bounds(level / max(len(rows), 1), rows[some]),
-            null=self.null,
+            method=method,
+            design=fit.design,
+            columns=fit.columns[rows],
+            estimate=fit.estimate[rows],
+            std_error=fit.std_error[rows],
+            p_value=corrected.p_value,
+            bounds=lambda level, some: fit.bounds(corrected.own_level(level), rows[some]),
+            null=fit.null,
             adjusted=True,
-            refused=self.refused,
-            settings=self.settings,
-            remarks=self.remarks,
+            flaw=fit.flaw,
+            settings=fit.settings,
+            remarks=fit.remarks,
+            logistic=fit.logistic,
+            uncorrected=fit,
         )
 
-    def plot(self, level: float = 0.05) -> "Figure":
-        """Estimates with their intervals; for many terms, those with the least p-values."""
+    def plot(self, level: float = 0.05, scale: Scale = "sd") -> "Figure":
+        """Estimates with their intervals; for many terms, those with the least p-values.
+
+        Args:
+            level: The intervals cover 1 − level.
+            scale: "sd" shows the effect of one standard deviation of each term, and "unit" that
+                of one unit. "standardised" is "sd" in standard deviations of the response.
+                "percent" is "sd" as a percent change, for log odds or a logged response.
+
+        >>> from alphainvest.regression import ols
+        >>> figure = ols([1, 2, 3, 4, 5], [2.1, 3.9, 6.2, 7.8, 10.1]).plot(scale="standardised")
+        """
         from alphainvest.regression.plots import coefficients
 
-        return coefficients({self.method: self}, level)
+        return coefficients({self.method: self}, level, scale)
 
     def heading(self) -> list[str]:
         """The lines above the table."""

@@ -13,6 +13,7 @@ from alphainvest.errors import InputError, LimitError
 from alphainvest.regression import encoding
 from alphainvest.regression.encoding import Floats, Indices, listing
 from alphainvest.regression.formula import Formula, Term
+from alphainvest.regression.settings import require_choice
 
 MAX_CELLS = 500_000_000
 MAX_SIZE = 1e100
@@ -23,8 +24,13 @@ class Design:
     """A response and its predictors, with no missing value and no intercept column.
 
     Attributes:
+        X: The predictors, with a column for each term.
+        y: The response.
+        terms: The names of the columns.
         sources: For each term, the variable or interaction that it comes from.
+        response: The name of y.
         notes: What was done to the data, such as rows left out.
+        kept: Which of the given rows are here; None if all are.
     """
 
     X: Floats
@@ -33,16 +39,47 @@ class Design:
     sources: tuple[str, ...]
     response: str
     notes: tuple[str, ...] = ()
+    kept: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Design('{self.response}' on {listing(self.terms)}; {len(self.y):,} rows)"
 
     def names(self, columns: Any) -> list[str]:
-        """The terms at these positions, or where this mask is true."""
+        """The names of some terms.
+
+        Args:
+            columns: Their positions, or a mask.
+
+        >>> design([[1, 5], [2, 3], [4, 4]], [1, 3, 2]).names([1])
+        ['x2']
+        """
         return [self.terms[j] for j in np.arange(len(self.terms))[columns]]
 
+    def only(self, columns: Sequence[int]) -> "Design":
+        """The same rows with fewer terms.
+
+        Args:
+            columns: The positions of the terms to keep.
+
+        >>> design([[1, 5], [2, 3], [4, 4]], [1, 3, 2]).only([1])
+        Design('y' on 'x2'; 3 rows)
+        """
+        return replace(
+            self,
+            X=self.X[:, list(columns)],
+            terms=tuple(self.terms[j] for j in columns),
+            sources=tuple(self.sources[j] for j in columns),
+        )
+
     def positions(self, chosen: Any) -> Indices:
-        """The sorted positions of terms given by name, by variable, by position or by a mask."""
+        """The sorted positions of some terms.
+
+        Args:
+            chosen: The terms by name, by variable, by position or by a mask.
+
+        >>> design([[1, 5], [2, 3], [4, 4]], [1, 3, 2]).positions("x2").tolist()
+        [1]
+        """
         items: list[Any] = [chosen] if np.isscalar(chosen) or chosen is None else list(chosen)
         if len(items) == len(self.terms) and all(isinstance(i, bool | np.bool_) for i in items):
             return np.flatnonzero(items)
@@ -114,12 +151,6 @@ def binary(model: Design) -> Design:
     return replace(model, y=(model.y == values[1]).astype(float), notes=(*model.notes, note))
 
 
-def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    """Refuse a setting that is not one of its choices."""
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} is {value!r}; it must be one of {listing(choices, 20)}")
-
-
 def _labelled(frame: pd.DataFrame) -> pd.DataFrame:
     unnamed = isinstance(frame.columns, pd.RangeIndex)
     names = [f"x{name + 1}" if unnamed else str(name) for name in frame.columns.tolist()]  # type: ignore[operator]
@@ -181,7 +212,8 @@ def _build(
     _require_finite(y[:, None], [name], rows)
     if y.min() == y.max():
         raise InputError(f"'{name}' is {y[0]:g} in every row, so there is nothing to explain")
-    return Design(X, y, tuple(names), tuple(sources), name, (*notes, *dropped))
+    kept = keep if dropped else None
+    return Design(X, y, tuple(names), tuple(sources), name, (*notes, *dropped), kept)
 
 
 def _response(values: "pd.Series[Any]", name: str) -> tuple[Floats, list[str]]:

@@ -5,7 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from alphainvest.regression.encoding import Floats
+from alphainvest.regression.clusters import ClusterErrors
+from alphainvest.regression.encoding import Floats, Indices
 from alphainvest.regression.matrices import factorise, standardise
 
 Errors = Literal["robust", "HC3", "classical"]
@@ -68,6 +69,13 @@ class LeastSquares:
         It gives a lower bound on Bell and McCaffrey's degrees of freedom with no n×n matrix.
         """
         return 1 / np.where(self.slack > 0, self.slack, self.df)
+
+    def cluster_errors(self, labels: Indices) -> ClusterErrors:
+        """The errors if rows with the same label are dependent."""
+        constant = 1 / np.sqrt(self.rows)
+        basis = np.column_stack([np.full(self.rows, constant), self.factors.U])
+        intercept = np.eye(len(self._loadings), 1) * constant
+        return ClusterErrors(basis, np.hstack([intercept, self._loadings]), self.residuals, labels)
 
     def errors(self, kind: Errors) -> tuple[Floats, Floats]:
         """Each term's standard error, and the degrees of freedom of its t statistic."""

@@ -11,11 +11,13 @@ from scipy import special
 from alphainvest.errors import InputError
 from alphainvest.records import Evidence
 from alphainvest.regression import diagnostics
+from alphainvest.regression.clusters import ClusterErrors, clustered_design
 from alphainvest.regression.encoding import Indices, listing
 from alphainvest.regression.fit import Fit, describe, t_tests
-from alphainvest.regression.inputs import Design, design, require_choice
+from alphainvest.regression.inputs import Design
 from alphainvest.regression.least_squares import ERRORS, Errors, LeastSquares
 from alphainvest.regression.matrices import require_independent, require_varying
+from alphainvest.regression.settings import require_choice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,18 +28,29 @@ class LinearFit(Fit):
     """The result of `ols`."""
 
     solution: LeastSquares
+    clusters: ClusterErrors | None = None
 
     @cached_property
     def statsmodels(self) -> Any:
         """The same model as statsmodels' results, for predictions, influence and the like."""
-        from statsmodels.regression.linear_model import OLS
+        from statsmodels.regression import linear_model
 
-        model = OLS(self.design.y, with_intercept(self.design), hasconst=True)
-        # Given these, statsmodels does not factor the matrix again, unscaled and more slowly.
-        model.pinv_wexog = weights = self.solution.weights
-        model.normalized_cov_params, model.rank = weights @ weights.T, len(weights)
-        classical = self.settings["errors"] == "classical"
-        return model.fit(cov_type="nonrobust" if classical else "HC3", use_t=True)
+        model = linear_model.OLS(self.design.y, with_intercept(self.design), hasconst=True)
+        # statsmodels' own fit does not scale the columns, and so loses one such as a timestamp.
+        weights = self.solution.weights
+        model.pinv_wexog = weights
+        model.normalized_cov_params = weights @ weights.T
+        model.rank = len(weights)
+        results = linear_model.OLSResults(
+            model,
+            self.estimate,
+            model.normalized_cov_params,
+            cov_type="nonrobust" if self.settings["errors"] == "classical" else "HC3",
+            use_t=True,
+        )
+        if self.clusters:
+            self.clusters.pass_to(results)
+        return linear_model.RegressionResultsWrapper(results)
 
     @cached_property
     def statistics(self) -> dict[str, float]:
@@ -56,7 +69,15 @@ class LinearFit(Fit):
         }
 
     def f_test(self, terms: Any = None) -> Evidence:
-        """Test that all these terms are 0: by default every one, or all levels of a category."""
+        """Test that several terms are all 0.
+
+        Args:
+            terms: Their names, or a category's for all its levels. By default every term.
+
+        >>> fit = ols([[1, 4], [2, 1], [3, 5], [4, 2], [5, 3]], [2.1, 3.9, 6.2, 7.8, 10.1])
+        >>> fit.f_test(["x1", "x2"]).p_value < 0.05
+        True
+        """
         rows, name = tested_rows(self.design, terms)
         return Evidence(
             1.0 if self.refused else self._joint_p_value(rows),
@@ -69,9 +90,11 @@ class LinearFit(Fit):
 
     def _joint_p_value(self, rows: Indices) -> float:
         fit, count, errors = self.solution, len(rows), self.settings["errors"]
-        bonferroni = min(1.0, count * float(self.p_value[rows].min()))
+        bonferroni = float(np.fmin(1, count * self.p_value[rows].min()))
         if count == 1:
             return bonferroni
+        if self.clusters:
+            return self.clusters.joint_p_value(self.estimate, rows)
         # An orthonormal basis of the tested contrasts makes the statistic free of their scales.
         basis = fit.factors.U
         if count < basis.shape[1]:
@@ -92,11 +115,21 @@ class LinearFit(Fit):
         return float(special.fdtrc(count, df, wald * df / (freedom * count)))
 
     def diagnostics(self) -> diagnostics.Diagnostics:
-        """Checks of the model's assumptions. They warn; they never choose the test."""
+        """Checks of the model's assumptions. They warn; they never choose the test.
+
+        >>> fit = ols([[1, 4], [2, 1], [3, 5], [4, 2], [5, 3]], [2.1, 3.9, 6.2, 7.8, 10.1])
+        >>> fit.diagnostics().vif.round(2).tolist()
+        [1.01, 1.01]
+        """
         return diagnostics.linear(self.design, self.solution)
 
     def plot_residuals(self) -> "Figure":
-        """Residuals against fitted values, normal quantiles and row order, and their histogram."""
+        """Residuals against fitted values, normal quantiles and row order, and their histogram.
+
+        >>> fit = ols([[1, 4], [2, 1], [3, 5], [4, 2], [5, 3]], [2.1, 3.9, 6.2, 7.8, 10.1])
+        >>> len(fit.plot_residuals().axes)
+        4
+        """
         from alphainvest.regression.plots import residuals
 
         errors = self.solution.residuals
@@ -107,29 +140,45 @@ class LinearFit(Fit):
 
 
 def ols(
-    X: Any, y: Any = None, *, data: pd.DataFrame | None = None, errors: Errors = "robust"
+    X: Any,
+    y: Any = None,
+    *,
+    data: pd.DataFrame | None = None,
+    errors: Errors = "robust",
+    cluster: Any = None,
 ) -> LinearFit:
-    """Least squares with an intercept, for independent rows and a model fixed beforehand.
+    """Least squares with an intercept, for a model that was fixed beforehand.
 
     Args:
-        X, y, data: See `design`.
+        X: The predictors or a formula, as in `design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
         errors: "robust" allows unequal variances: HC3 errors, with Bell and McCaffrey's degrees
             of freedom. A term that rests on few rows, such as a rare category, gets their error
             too, or its classical one if larger. "HC3" is plain HC3, and "classical" assumes one
             variance.
+        cluster: A column's name, or a label for each row, if rows with the same label may be
+            dependent. Errors then come from leaving out each cluster in turn (CR3).
 
     >>> fit = ols([1, 2, 3, 4, 5], [2.1, 3.9, 6.2, 7.8, 10.1], errors="classical")
     >>> fit.table.loc["x1", ["estimate", "std_error"]].astype(float).round(3).tolist()
     [1.99, 0.06]
     """
     require_choice("errors", errors, ERRORS)
-    model = design(X, y, data=data)
+    if cluster is not None and errors != "robust":
+        raise InputError(f"errors is {errors!r}, but clusters have errors of their own; omit it")
+    model, labels = clustered_design(X, y, data, cluster)
     fit = identified(model)
-    std_error, df = fit.errors(errors)
-    remarks, refused = [], None
+    clusters = None if labels is None else fit.cluster_errors(labels)
+    std_error, df = (clusters.std_error, clusters.df) if clusters else fit.errors(errors)
+    settings = clusters.settings if clusters else {"errors": errors}
+    remarks = []
+    flaw = None
     if fit.exact:
         std_error = np.full(len(df), np.nan)
-        refused = f"the columns give '{model.response}' exactly, so there is no noise to test"
+        flaw = f"the columns give '{model.response}' exactly, so there is no noise to test"
+    elif clusters:
+        remarks = clusters.remarks(model)
     elif errors != "classical" and (alone := np.count_nonzero(fit.slack == 0)):
         remarks.append(
             f"{alone} of the rows have a term to themselves, such as a category that occurs once. "
@@ -141,11 +190,12 @@ def ols(
         columns=np.arange(-1, len(model.terms)),
         **t_tests(fit.estimate, std_error, df),
         null="full",
-        refused=refused,
-        settings={"errors": errors},
+        flaw=flaw,
+        settings=settings,
         extras={"df": df},
         remarks=remarks,
         solution=fit,
+        clusters=clusters,
     )
 
 

@@ -44,6 +44,12 @@ def standardise(X: Floats) -> Standardised:
     return Standardised(Z, X[0] + shift, scale, constant)
 
 
+def weigh(Z: Floats, variance: Floats) -> Floats:
+    """Columns for weighted least squares, with the intercept taken out."""
+    centred = Z - variance @ Z / variance.sum()
+    return np.asarray(centred * np.sqrt(variance)[:, None])
+
+
 def factorise(Z: Floats) -> Factors:
     """The thin singular value decomposition of centred columns."""
     n, p = Z.shape

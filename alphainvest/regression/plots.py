@@ -1,6 +1,7 @@
 """Coefficient and residual plots, as figures that share no state with pyplot."""
 
 from collections.abc import Mapping
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -8,26 +9,31 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
+from alphainvest.errors import InputError
 from alphainvest.regression.encoding import Floats
-from alphainvest.regression.fit import INTERCEPT, Fit
+from alphainvest.regression.fit import INTERCEPT, Fit, Scale
+from alphainvest.regression.settings import require_choice
 
 _MOST_TERMS = 25
 _MOST_POINTS = 5000
 _BLUE, _GREY, _RED = "#1f6fb2", "#8a8f98", "#c8442f"
 
 
-def coefficients(fits: Mapping[str, Fit], level: float) -> Figure:
-    """A panel for each fit, on one scale: the effect of one standard deviation of each term."""
+def coefficients(fits: Mapping[str, Fit], level: float, scale: Scale) -> Figure:
+    """A panel for each fit, all on one scale."""
+    require_choice("scale", scale, get_args(Scale))
     tables = {name: fit.table_at(level)[fit.columns != INTERCEPT] for name, fit in fits.items()}
-    model = next(iter(fits.values())).design
+    first = next(iter(fits.values()))
+    model = first.design
     least = pd.concat(tables.values()).groupby("term")["p_value"].min()
     shown = set(least.sort_values(kind="stable").index[:_MOST_TERMS])
     columns = [j for j, term in enumerate(model.terms) if term in shown]
-    terms, scale = model.names(columns), model.X[:, columns].std(axis=0)
-    fields = ["estimate", "ci_low", "ci_high"]
-    values = {
-        name: table.reindex(terms)[fields].T.to_numpy() * scale for name, table in tables.items()
-    }
+    terms = model.names(columns)
+    steps = 1.0 if scale == "unit" else model.X[:, columns].std(axis=0)
+    values = {}
+    for name, table in tables.items():
+        effects = table.reindex(terms)[["estimate", "ci_low", "ci_high"]].T.to_numpy() * steps
+        values[name], label = _on_scale(effects, first, scale)
     reach = _reach(np.concatenate(list(values.values()), axis=1))
 
     across = min(len(fits), 4)
@@ -36,7 +42,7 @@ def coefficients(fits: Mapping[str, Fit], level: float) -> Figure:
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
     for panel, (name, fit) in zip(panels, fits.items(), strict=False):
-        _intervals(panel, values[name], reach, _RED if fit.refused else _BLUE)
+        _intervals(panel, values[name], reach, _RED if fit.flaw else _BLUE)
         panel.set_title(f"{name} (adjusted)" if fit.adjusted else name, fontsize=10)
         # A dollar sign in a column's name must not start mathematical text.
         panel.set_yticks(range(len(terms)), terms, parse_math=False)
@@ -44,12 +50,30 @@ def coefficients(fits: Mapping[str, Fit], level: float) -> Figure:
         panel.set_visible(False)
     panels[0].set_ylim(max(len(terms), 1) - 0.5, -0.5)
     figure.supxlabel(
-        f"Effect on {model.response} of one standard deviation, with {100 - 100 * level:g}% "
-        "intervals\n(coloured if they exclude 0; red if the method has no guarantee)",
+        f"{label}, with {100 - 100 * level:g}% intervals\n"
+        "(coloured if they exclude 0; red if the method has no guarantee)",
         fontsize=9,
         parse_math=False,
     )
     return figure
+
+
+def _on_scale(effects: Floats, fit: Fit, scale: Scale) -> tuple[Floats, str]:
+    """Effects as the axis shows them, and its label."""
+    response = fit.design.response
+    if scale == "standardised":
+        if fit.logistic:
+            raise InputError("log odds have no standard deviation; use the scale 'sd' or 'percent'")
+        return effects / fit.design.y.std(), f"Standardised coefficient for {response}"
+    if scale == "percent":
+        base = {"log2": 2, "log10": 10}.get(response.partition("(")[0], np.e)
+        subject = f"the odds of {response}" if fit.logistic else f"what {response} is the log of"
+        with np.errstate(over="ignore"):
+            change = 100 * np.expm1(effects * np.log(base))
+        return change, f"Percent change in {subject}, for one standard deviation"
+    step = "one unit" if scale == "unit" else "one standard deviation"
+    subject = f"the log odds of {response}" if fit.logistic else response
+    return effects, f"Effect on {subject} of {step}"
 
 
 def _reach(values: Floats) -> float:

@@ -4,10 +4,11 @@ from alphainvest.regression.fit import Fit
 from alphainvest.selection.aic import aic_bootstrap
 from alphainvest.selection.comparison import METHODS, Comparison, compare
 from alphainvest.selection.conditional import forward_stop, polyhedral, stepwise
+from alphainvest.selection.multisplit import multi_split
 from alphainvest.selection.projection import debiased_lasso, ridge_projection
 from alphainvest.selection.resampling import residual_bootstrap
 from alphainvest.selection.simultaneous import posi, posi_constant, scheffe
-from alphainvest.selection.splitting import multi_split, naive, split
+from alphainvest.selection.splitting import naive, split
 
 __all__ = [
     "METHODS",

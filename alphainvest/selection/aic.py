@@ -1,24 +1,22 @@
 """Intervals for an estimate that follows selection by AIC, from a bootstrap that selects again."""
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from alphainvest.errors import InputError, LimitError
+from alphainvest.errors import InputError
 from alphainvest.records import Progress
 from alphainvest.regression.encoding import Floats, Indices
 from alphainvest.regression.fit import Fit
 from alphainvest.regression.inputs import design
 from alphainvest.regression.linear import identified
+from alphainvest.regression.settings import require_count
 from alphainvest.selection import parallel
-from alphainvest.selection.problem import Problem, generator, require_count
-from alphainvest.selection.solver import compiled
-
-MAX_TERMS = 18
+from alphainvest.selection.problem import Problem, generator
+from alphainvest.selection.subsets import Criterion, Models, every_subset
 
 
 def aic_bootstrap(
@@ -37,10 +35,21 @@ def aic_bootstrap(
     The intervals are approximate. There are no p-values: the spike at 0 makes poor tests.
 
     Args:
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
         candidates: The models, each a list of terms; by default every subset.
         smooth: Report the mean over resamples, with Efron's (2014) standard error. Otherwise
             report the chosen model's estimate, with the percentile interval.
         resamples: By default 2,000, or 20√n if that is more.
+        seed: Decides the resamples.
+        progress: Called with the work done and the work in all.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = aic_bootstrap(X, y, resamples=100)
+    >>> fit.table.query("selected == 1").index.tolist()
+    ['x1']
     """
     problem = Problem(design(X, y, data=data))
     identified(problem.design)
@@ -92,33 +101,26 @@ def aic_bootstrap(
         p_value=np.full(p, np.nan),
         bounds=bounds,
         null="none",
-        refused="the bootstrap after AIC gives approximate intervals, and no p-values",
-        settings={"models": search.count, "resamples": resamples, "seed": seed},
+        flaw="the bootstrap after AIC gives approximate intervals, and no p-values",
+        settings={"models": search.models.count, "resamples": resamples, "seed": seed},
         extras={"chosen": chosen != 0, "selected": (draws != 0).mean(axis=0)},
     )
 
 
 class _Search:
-    """The candidate models as a tree, in which each model adds one column to its parent."""
+    """The choice by AIC among the candidates, for any counts of the rows."""
 
     def __init__(self, problem: Problem, candidates: Sequence[Any] | None) -> None:
-        p = problem.p
-        if candidates is not None:
-            if np.isscalar(candidates):
-                raise InputError(f"candidates is {candidates!r}; it must be a list of models")
-            models = {tuple(problem.design.positions(terms).tolist()) for terms in candidates}
-            nodes = {model[:size] for model in models for size in range(len(model) + 1)}
-        elif p <= MAX_TERMS:
-            nodes = models = {m for size in range(p + 1) for m in combinations(range(p), size)}
+        if candidates is None:
+            self.models = every_subset(problem.p)
+        elif np.isscalar(candidates):
+            raise InputError(f"candidates is {candidates!r}; it must be a list of models")
         else:
-            raise LimitError(
-                f"{p:,} terms have too many subsets to try (the limit is {MAX_TERMS} terms); "
-                "list the candidate models"
-            )
-        if not models:
-            raise InputError("candidates is empty; list at least one model")
-        self.count, self.nodes, self.scale = len(models), sorted(nodes), problem.scale
-        self.moves = np.array([(len(m), m[-1] if m else 0, m in models) for m in self.nodes])
+            listed = {tuple(problem.design.positions(terms).tolist()) for terms in candidates}
+            if not listed:
+                raise InputError("candidates is empty; list at least one model")
+            self.models = Models(listed)
+        self.scale = problem.scale
         self.columns = np.vstack([problem.Z.T, problem.y])
 
     def estimates(self, counts: Floats) -> Floats:
@@ -128,35 +130,9 @@ class _Search:
         moments = np.array([(self.columns * weights) @ self.columns.T for weights in counts]) / n
         moments -= means[:, :, None] * means[:, None, :]
         kept = np.zeros((len(counts), p))
-        for row, node in zip(kept, _best_models(moments, self.moves, n), strict=True):
-            row[list(self.nodes[node])] = 1
+        for row, model in zip(kept, self.models.best(moments, Criterion(2 / n)), strict=True):
+            row[list(model)] = 1
         # The small ridge gives 0 to a rare category that a resample happens to miss.
         system = moments[:, :p, :p] * kept[:, :, None] * kept[:, None, :] + 1e-12 * np.eye(p)
         solved = np.linalg.solve(system, moments[:, :p, p:] * kept[:, :, None])
         return np.asarray(solved[:, :, 0] / self.scale)
-
-
-@compiled
-def _best_models(moments: Floats, moves: Indices, n: int) -> Indices:
-    """The node of least AIC for each matrix. A move is a depth, a column, and if it is a model."""
-    width = moments.shape[1]
-    best, swept = np.zeros(len(moments), np.intp), np.empty((width, width, width))
-    prices = np.exp(2 * np.arange(width) / n)
-    for index in range(len(moments)):
-        least = 1e300
-        for a in range(width):
-            for b in range(width):
-                swept[0, a, b] = moments[index, a, b]
-        for node in range(len(moves)):
-            depth, k = moves[node, 0], moves[node, 1]
-            if depth:
-                pivot = swept[depth - 1, k, k]
-                inverse = 1 / pivot if pivot > 1e-10 else 0.0
-                for a in range(k + 1, width):
-                    slope = swept[depth - 1, k, a] * inverse
-                    for b in range(a, width):
-                        swept[depth, a, b] = swept[depth - 1, a, b] - slope * swept[depth - 1, k, b]
-            score = swept[depth, width - 1, width - 1] * prices[depth]
-            if moves[node, 2] and score < least:
-                least, best[index] = score, node
-    return best

@@ -10,15 +10,16 @@ import pandas as pd
 
 from alphainvest.errors import InputError
 from alphainvest.records import Progress
-from alphainvest.regression.fit import Fit, as_html, as_text
-from alphainvest.regression.inputs import design, require_choice
+from alphainvest.regression.fit import Fit, Scale, as_html, as_text
+from alphainvest.regression.settings import require_choice, require_positive
 from alphainvest.selection.aic import aic_bootstrap
 from alphainvest.selection.conditional import polyhedral, stepwise
-from alphainvest.selection.problem import Problem, generator, require_positive
+from alphainvest.selection.multisplit import multi_split
+from alphainvest.selection.problem import Family, Problem, family_design, generator
 from alphainvest.selection.projection import debiased_lasso, ridge_projection
 from alphainvest.selection.resampling import residual_bootstrap
 from alphainvest.selection.simultaneous import posi, scheffe
-from alphainvest.selection.splitting import multi_split, naive, split
+from alphainvest.selection.splitting import naive, split
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,9 +59,18 @@ class Comparison:
         return self.table_at(0.05)
 
     def table_at(self, level: float) -> pd.DataFrame:
-        """The table with intervals of coverage 1 − `level`."""
+        """The table with intervals of another coverage.
+
+        Args:
+            level: The intervals cover 1 − level.
+
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))  # simulated
+        >>> result = compare(X[:, :2], X[:, 0] + X[:, 2], methods=["split", "polyhedral"])
+        >>> bool(result.table_at(0.1).loc[("split", "x1"), "ci_low"] > 0)
+        True
+        """
         tables = {
-            name: fit.table_at(level).drop(columns=list(fit.extras)).assign(valid=not fit.refused)
+            name: fit.table_at(level).drop(columns=list(fit.extras)).assign(valid=not fit.flaw)
             for name, fit in self.fits.items()
         }
         return pd.concat(tables, names=["method"])
@@ -74,9 +84,18 @@ class Comparison:
         return pd.DataFrame(columns, index=pd.Index(terms, name="term"))
 
     def summary(self, level: float = 0.05) -> pd.DataFrame:
-        """By method: its null, whether it is adjusted and valid, and how many terms it finds."""
+        """By method: its null, whether it is adjusted and valid, and how many terms it finds.
+
+        Args:
+            level: A term counts as found if its p-value is at most this.
+
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))  # simulated
+        >>> result = compare(X[:, :2], X[:, 0] + X[:, 2], methods=["split", "polyhedral"])
+        >>> result.summary(0.01)["significant"].tolist()
+        [1, 1]
+        """
         rows = {
-            name: (fit.null, fit.adjusted, not fit.refused, int(np.sum(fit.p_value <= level)))
+            name: (fit.null, fit.adjusted, not fit.flaw, int(np.sum(fit.p_value <= level)))
             for name, fit in self.fits.items()
             if fit.null != "none"
         }
@@ -84,7 +103,13 @@ class Comparison:
         return pd.DataFrame(list(rows.values()), pd.Index(rows, name="method"), columns)
 
     def leading(self) -> pd.DataFrame:
-        """The p-values of the 30 terms that come nearest to significance, in column order."""
+        """The p-values of the 30 terms that come nearest to significance, in column order.
+
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))  # simulated
+        >>> result = compare(X[:, :2], X[:, 0] + X[:, 2], methods=["split", "polyhedral"])
+        >>> result.leading().columns.tolist()
+        ['split', 'polyhedral']
+        """
         p_values = self.p_values
         least = p_values.min(axis=1).sort_values(kind="stable").index[:_SHOWN]
         return p_values[p_values.index.isin(least)]
@@ -103,11 +128,21 @@ class Comparison:
         cut = [f"Showing {_SHOWN} of {len(model.terms):,} terms."] * (len(model.terms) > _SHOWN)
         return (*cut, *model.notes, *own, *skipped)
 
-    def plot(self, level: float = 0.05) -> "Figure":
-        """Each method's estimates and intervals, in panels on one scale."""
+    def plot(self, level: float = 0.05, scale: Scale = "sd") -> "Figure":
+        """Each method's estimates and intervals, in panels on one scale.
+
+        Args:
+            level: The intervals cover 1 − level.
+            scale: As in `Fit.plot`.
+
+        >>> X = np.random.default_rng(0).normal(size=(100, 3))  # simulated
+        >>> result = compare(X[:, :2], X[:, 0] + X[:, 2], methods=["split", "polyhedral"])
+        >>> len(result.plot().axes)
+        2
+        """
         from alphainvest.regression.plots import coefficients
 
-        return coefficients(self.fits, level)
+        return coefficients(self.fits, level, scale)
 
     def __repr__(self) -> str:
         p_values = as_text(["P-values"], self.leading(), [])
@@ -124,12 +159,30 @@ def compare(
     *,
     data: pd.DataFrame | None = None,
     methods: Sequence[str] | None = None,
+    family: Family = "gaussian",
     sigma: float | None = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Run every method that applies, or those named, at their defaults."""
-    model = design(X, y, data=data)
+    """Run every method that applies, or those named, at their defaults.
+
+    Args:
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
+        methods: Their names, from `METHODS`; by default all.
+        family: "binomial" for a yes or no, with effects on the log odds.
+        sigma: The noise's standard deviation; estimated if not given.
+        seed: For the methods that are random.
+        progress: Called with the work done and the work in all.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> result = compare(X, y, methods=["split", "polyhedral"])
+    >>> list(result.fits)
+    ['split', 'polyhedral']
+    """
+    model = family_design(X, y, data, family)
     names = list(METHODS if methods is None else [methods] if isinstance(methods, str) else methods)
     for name in names or [""]:
         require_choice("method", name, list(METHODS))
@@ -145,22 +198,30 @@ def compare(
             if progress:
                 progress(100 * before + 100 * done // total, 100 * len(names))
 
-        shared = {"sigma": sigma, "seed": seed, "progress": advance}
+        shared = {"family": family, "sigma": sigma, "seed": seed, "progress": advance}
         try:
+            require_family(name, family)
             fit = METHODS[name](
                 model, **{k: v for k, v in shared.items() if k in settings_of(name)}
             )
         except InputError as error:
             skipped[name] = str(error)
         else:
-            if not fit.refused or name in ("naive", "aic_bootstrap") or methods is not None:
+            if not fit.flaw or name in ("naive", "aic_bootstrap") or methods is not None:
                 fits[name] = fit
             else:
-                skipped[name] = str(fit.refused)
+                skipped[name] = str(fit.flaw)
         advance(1, 1)
     if not fits:
         raise InputError("; ".join(f"{name}: {why}" for name, why in skipped.items()))
     return Comparison(fits, skipped)
+
+
+def require_family(method: str, family: str) -> None:
+    """Refuse a binary response for a method that has no logistic form."""
+    if family == "binomial" and "family" not in settings_of(method):
+        others = ", ".join(name for name in METHODS if "family" in settings_of(name))
+        raise InputError(f"{method} has no logistic form; these do: {others}")
 
 
 def settings_of(method: str) -> list[str]:

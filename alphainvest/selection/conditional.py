@@ -1,7 +1,7 @@
 """Polyhedral inference: exact tests given what the lasso or forward selection chose."""
 
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,31 @@ from scipy import special
 
 from alphainvest.errors import InputError
 from alphainvest.regression.encoding import Floats, Indices
+from alphainvest.regression.firth import FirthFit, row_variances
 from alphainvest.regression.fit import Fit
-from alphainvest.regression.inputs import binary, design, require_choice
-from alphainvest.regression.matrices import factorise, require_independent
+from alphainvest.regression.inputs import design
+from alphainvest.regression.matrices import factorise, require_independent, weigh
+from alphainvest.regression.settings import require_choice, require_count, require_share
 from alphainvest.selection import forward
 from alphainvest.selection.lasso import cross_validate, logistic_lasso
-from alphainvest.selection.problem import Noise, Problem, generator, require_count
+from alphainvest.selection.problem import Family, Noise, Problem, family_design, generator
 from alphainvest.selection.truncated import truncated_tests, window
 
 _TUNED = "the penalty was cross-validated on the same rows, which doubles the false positives"
 _SEQUENTIAL = "each step tests a different model, given the earlier steps only; use kind='final'"
+_SHRUNK = (
+    "At this penalty one Newton step leaves estimates over half a standard error short, so the "
+    "intervals cover too little. Set refit, or leave the penalty to its default."
+)
+
+
+class _Estimates(NamedTuple):
+    """Unpenalised coefficients on Z, their errors if σ is 1, and how far each can fall and rise."""
+
+    estimate: Floats
+    unit_error: Floats
+    below: Floats
+    above: Floats
 
 
 def polyhedral(
@@ -28,7 +43,8 @@ def polyhedral(
     data: pd.DataFrame | None = None,
     penalty: float | Literal["cv"] | None = None,
     sigma: float | None = None,
-    family: Literal["gaussian", "binomial"] = "gaussian",
+    family: Family = "gaussian",
+    refit: bool | None = None,
     standardize: bool = False,
     seed: int = 0,
 ) -> Fit:
@@ -38,19 +54,32 @@ def polyhedral(
     2016). For the logistic lasso it holds in large samples (Taylor and Tibshirani 2018).
 
     Args:
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
         penalty: scikit-learn's `alpha`, on the columns as given unless `standardize` is set.
             The default is σ·√(2 ln p / n) on standardised columns; for the logistic lasso, σ is
-            a third of the standard deviation of y. "cv" is not valid.
+            two thirds of the standard deviation of y. "cv" is not valid.
         sigma: The noise's standard deviation; estimated if not given.
+        family: "binomial" for a yes or no, with effects on the log odds.
+        refit: For the logistic lasso: estimate by Firth's fit of the selected terms, and not by
+            the one Newton step of R's selectiveInference. By default, unless `penalty` is given.
+        standardize: Whether `penalty` is on standardised columns.
         seed: For the folds of "cv" only.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = polyhedral(X, y)
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
     """
-    require_choice("family", family, ("gaussian", "binomial"))
-    model = design(X, y, data=data)
-    if family == "binomial":
+    problem = Problem(family_design(X, y, data, family), family)
+    if problem.logistic:
         if sigma is not None or penalty == "cv":
             raise InputError("the logistic lasso takes no sigma, and only a number as penalty")
-        return _logistic(Problem(binary(model)), penalty, standardize)
-    problem = Problem(model)
+        return _logistic(problem, penalty, standardize, penalty is None if refit is None else refit)
+    if refit is not None:
+        raise InputError("refit is a setting of the logistic lasso only")
     noise = problem.noise(sigma)
     if penalty == "cv":
         size, weights = cross_validate(problem.Z, problem.y, generator(seed))[0], np.ones(problem.p)
@@ -59,27 +88,39 @@ def polyhedral(
     coef = problem.coefficients(size, weights)
     _require_unique(problem, coef, problem.y - problem.Z @ coef, size * weights)
     chosen = np.flatnonzero(coef)
+    estimates = _undo_penalty(problem.Z[:, chosen], coef[chosen], size * weights[chosen])
     return Fit(
         method="polyhedral",
-        **_lasso_tests(problem, problem.Z[:, chosen], coef, size * weights, noise),
-        refused=_TUNED if penalty == "cv" else None,
+        **_tests(problem, chosen, estimates, noise, {"lasso": (coef / problem.scale)[chosen]}),
+        flaw=_TUNED if penalty == "cv" else None,
         settings={"penalty": size, **noise.settings},
     )
 
 
-def _logistic(problem: Problem, penalty: float | None, standardize: bool) -> Fit:
+def _logistic(problem: Problem, penalty: float | None, standardize: bool, refit: bool) -> Fit:
     y = problem.design.y
-    # The estimate is one Newton step from the lasso's, which falls short if that has shrunk much.
-    size, weights = problem.penalty(penalty, standardize, float(y.std()) * problem.rate / 3)
+    size, weights = problem.logistic_penalty(penalty, standardize)
     coef, odds = logistic_lasso(problem.Z, y, size, weights)
-    chance = special.expit(odds)
-    _require_unique(problem, coef, y - chance, size * weights)
-    variance, columns = chance * (1 - chance), problem.Z[:, coef != 0]
-    weighted = (columns - variance @ columns / variance.sum()) * np.sqrt(variance)[:, None]
+    _require_unique(problem, coef, y - special.expit(odds), size * weights)
+    chosen = np.flatnonzero(coef)
+    weighted = weigh(problem.Z[:, chosen], row_variances(odds))
+    estimates = _undo_penalty(weighted, coef[chosen], size * weights[chosen])
+    # That is one Newton step from the lasso's fit, which falls short if the lasso has shrunk much.
+    firth = FirthFit(problem.Z[:, chosen], y)
+    estimate, std_error = firth.estimate[1:], firth.std_error[1:]
+    short = np.any(np.abs(estimates.estimate - estimate) > std_error / 2)
+    if refit:
+        # The selection confines the score, so the window keeps its width in standard errors.
+        stretch = std_error / estimates.unit_error
+        below, above = estimates.below * stretch, estimates.above * stretch
+        estimates = _Estimates(estimate, std_error, below, above)
+    noise = Noise(sigma=1, df=np.inf, low=1, high=firth.doubt if refit else 1, source="")
     return Fit(
         method="polyhedral (logistic)",
-        **_lasso_tests(problem, weighted, coef, size * weights, Noise(1, np.inf, 1, 1, "")),
-        settings={"penalty": size},
+        **_tests(problem, chosen, estimates, noise, {"lasso": (coef / problem.scale)[chosen]}),
+        logistic=True,
+        settings={"penalty": size, "refit": refit},
+        remarks=[_SHRUNK] if short and not refit else [],
     )
 
 
@@ -89,38 +130,28 @@ def _require_unique(problem: Problem, coef: Floats, residuals: Floats, limits: F
     require_independent(factorise(problem.Z[:, tied]), problem.design.names(tied))
 
 
-def _lasso_tests(
-    problem: Problem, columns: Floats, coef: Floats, limits: Floats, noise: Noise
-) -> dict[str, Any]:
-    chosen = np.flatnonzero(coef)
+def _undo_penalty(columns: Floats, coef: Floats, limits: Floats) -> _Estimates:
+    """Least squares on the lasso's columns, and the window in which no sign of its changes."""
     _, d, V = factorise(columns)
     inverse = (V / d**2) @ V.T
-    variance, signs = np.diag(inverse), np.sign(coef[chosen])
-    estimate = coef[chosen] + problem.n * inverse @ (limits[chosen] * signs)
-    room = window(np.abs(coef[chosen]), signs[:, None] * inverse / variance)
-    lasso = {"lasso": coef[chosen] / problem.scale[chosen]}
-    return _tests(problem, chosen, estimate, np.sqrt(variance), room, noise, lasso)
+    variance, signs = np.diag(inverse), np.sign(coef)
+    estimate = coef + len(columns) * inverse @ (limits * signs)
+    below, above = window(np.abs(coef), signs[:, None] * inverse / variance)
+    return _Estimates(estimate, np.sqrt(variance), below, above)
 
 
 def _tests(
-    problem: Problem,
-    chosen: Indices,
-    estimate: Floats,
-    unit_error: Floats,
-    room: tuple[Floats, Floats],
-    noise: Noise,
-    extras: dict[str, Any],
+    problem: Problem, chosen: Indices, estimates: _Estimates, noise: Noise, extras: dict[str, Any]
 ) -> dict[str, Any]:
     """The fields of a `Fit`, back on the scale of the columns as given."""
-    scale = problem.scale[chosen]
-    estimate, below, above = estimate / scale, room[0] / scale, room[1] / scale
+    estimate, unit_error, below, above = np.array(estimates) / problem.scale[chosen]
     doubt = (noise.low / noise.sigma, noise.high / noise.sigma)
     return {
         "design": problem.design,
         "columns": chosen,
         "null": "selected",
         "extras": {**extras, "window_low": estimate - below, "window_high": estimate + above},
-        **truncated_tests(estimate, noise.sigma * unit_error / scale, below, above, doubt),
+        **truncated_tests(estimate, noise.sigma * unit_error, below, above, doubt),
     }
 
 
@@ -138,9 +169,19 @@ def stepwise(
     Exact for Gaussian errors with σ and the number of steps fixed beforehand.
 
     Args:
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
         steps: How many columns enter; by default 5, or as many as can.
+        sigma: The noise's standard deviation; estimated if not given.
         kind: "final" tests each term in the last model. "sequential" tests each entrant in the
             model that it joined, for `forward_stop`.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = stepwise(X, y, steps=1)
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
     """
     require_choice("kind", kind, ("final", "sequential"))
     problem = Problem(design(X, y, data=data))
@@ -162,8 +203,8 @@ def stepwise(
     order = {"step": np.arange(len(path)) + 1}
     return Fit(
         method="stepwise" if kind == "final" else "stepwise (sequential)",
-        **_tests(problem, chosen, estimate, lengths, (room[0], room[1]), noise, order),
-        refused=_SEQUENTIAL if kind == "sequential" else None,
+        **_tests(problem, chosen, _Estimates(estimate, lengths, *room), noise, order),
+        flaw=_SEQUENTIAL if kind == "sequential" else None,
         settings={"steps": len(path), "kind": kind, **noise.settings},
     )
 
@@ -180,11 +221,20 @@ def forward_stop(fit: Fit, alpha: float = 0.05) -> list[str]:
     """The first k terms of a sequential fit, for the largest k with mean −ln(1 − p) ≤ alpha.
 
     Its FDR proof needs independent null p-values, which these are not known to be.
+
+    Args:
+        fit: The result of `stepwise` with kind "sequential".
+        alpha: The target for the false discovery rate.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = stepwise(X, y, kind="sequential")
+    >>> forward_stop(fit, alpha=0.01)
+    ['x1']
     """
     if fit.settings.get("kind") != "sequential":
         raise InputError("forward_stop needs the result of stepwise(..., kind='sequential')")
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha is {alpha}; it must be above 0 and below 1")
+    require_share("alpha", alpha)
     counts = np.arange(len(fit.p_value)) + 1
     means = -np.cumsum(special.log1p(-fit.p_value)) / counts
     return fit.terms[: counts[means <= alpha].max(initial=0)]

@@ -95,13 +95,25 @@ def scaled_lasso(lasso: Lasso, y: Floats) -> tuple[float, Floats]:
     return sigma, coef
 
 
-def cross_validate(Z: Floats, y: Floats, rng: np.random.Generator) -> tuple[float, Floats]:
-    """The penalty with the least five-fold error, and the lasso's coefficients there."""
+def cross_validate(
+    Z: Floats, y: Floats, rng: np.random.Generator, most: int | None = None
+) -> tuple[float, Floats]:
+    """The penalty with the least five-fold error, and the lasso's coefficients there.
+
+    With `most`, only penalties that select no more terms than that compete.
+    """
     whole = Lasso(Z)
     target = whole.target(y)
     grid = np.abs(target).max() * 0.85 ** np.arange(44 if whole.n > whole.p else 28)
     if grid[0] == 0:
         return 0.0, np.zeros(whole.p)
+    if most is not None:
+        coef = np.zeros(whole.p)
+        for index, penalty in enumerate(grid):
+            coef = whole.fit(target, penalty, start=coef, tolerance=1e-6)
+            if index and np.count_nonzero(coef) > most:
+                grid = grid[:index]
+                break
     labels = rng.permutation(len(y)) % _FOLDS
     folds = [_Fold(whole.columns, y, labels == label) for label in range(min(_FOLDS, len(y)))]
     errors: list[float] = []

@@ -1,6 +1,5 @@
 """Long loops on every core, with progress."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,7 +11,6 @@ from alphainvest.records import Progress
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
-_WORTH_THREADS = 0.15
 
 
 def run(
@@ -21,24 +19,22 @@ def run(
     progress: Progress | None,
     threads: bool = True,
 ) -> Iterator[_Result]:
-    """The results in order. Threads start only if the jobs so far show that the rest are long."""
-    for done, result in enumerate(_results(work, jobs, threads), 1):
+    """The results in order."""
+    cores = min(numba.config.NUMBA_NUM_THREADS, len(jobs)) if threads else 1
+    for done, result in enumerate(_results(work, jobs, cores), 1):
         if progress:
             progress(done, len(jobs))
         yield result
 
 
 def _results(
-    work: Callable[[_Job], _Result], jobs: Sequence[_Job], threads: bool
+    work: Callable[[_Job], _Result], jobs: Sequence[_Job], cores: int
 ) -> Iterator[_Result]:
-    cores = numba.config.NUMBA_NUM_THREADS if threads else 1
-    for done, job in enumerate(jobs, 1):
-        began = time.perf_counter()
-        yield work(job)
-        if cores > 1 and (time.perf_counter() - began) * (len(jobs) - done) > _WORTH_THREADS:
-            with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
-                yield from pool.map(work, jobs[done:])
-            return
+    if cores <= 1:
+        yield from map(work, jobs)
+        return
+    with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
+        yield from pool.map(work, jobs)
 
 
 def blocks(count: int, size: int) -> list[slice]:

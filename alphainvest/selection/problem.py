@@ -1,24 +1,32 @@
 """What every selection method starts from: standardised columns, a noise level and a lasso."""
 
 import math
+from copy import copy
 from functools import cached_property
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from scipy import special
 
-from alphainvest.errors import InputError, LimitError
+from alphainvest.errors import InputError
 from alphainvest.regression.encoding import Floats
-from alphainvest.regression.inputs import Design
+from alphainvest.regression.inputs import Design, binary, design
 from alphainvest.regression.matrices import (
     Factors,
     factorise,
     require_distinct,
     require_varying,
     standardise,
+    weigh,
+)
+from alphainvest.regression.settings import (
+    require_choice,
+    require_count,
+    require_positive,
 )
 from alphainvest.selection.lasso import Lasso, scaled_lasso, universal_penalty
+
+Family = Literal["gaussian", "binomial"]
 
 
 class Noise(NamedTuple):
@@ -38,7 +46,8 @@ class Noise(NamedTuple):
 class Problem:
     """A design with y centred and each column of Z centred and scaled to mean square 1."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, family: Family = "gaussian") -> None:
+        self.logistic = family == "binomial"
         columns = standardise(design.X)
         require_varying(columns, design.terms)
         require_distinct(columns.Z, design.terms)
@@ -100,22 +109,36 @@ class Problem:
         require_positive("penalty", given)
         return float(given), np.ones(self.p) if standardize else 1 / self.scale
 
+    def logistic_penalty(self, given: float | None, standardize: bool) -> tuple[float, Floats]:
+        """As `penalty`, for the logistic lasso. The default lets in few columns of noise."""
+        return self.penalty(given, standardize, float(self.y.std()) * self.rate * 2 / 3)
+
+    def weighted(self, variance: Floats) -> "Problem":
+        """The columns as a logistic fit sees them, if its rows have these variances."""
+        Z = weigh(self.Z, variance)
+        sizes = np.sqrt(np.mean(Z**2, axis=0))
+        weighted = copy(self)
+        weighted.Z = Z / sizes
+        weighted.scale = self.scale * sizes
+        for cached in ("lasso", "factors"):
+            vars(weighted).pop(cached, None)
+        return weighted
+
     def coefficients(self, penalty: float, weights: Floats) -> Floats:
         """The lasso's coefficients on Z."""
         return self.lasso.fit(self.lasso.target(self.y), penalty, weights, tolerance=1e-12)
 
 
-def require_positive(name: str, value: Any) -> None:
-    """Refuse a setting that is not a finite number above 0."""
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"{name} is {value!r}; it must be a number above 0")
+def family_design(X: Any, y: Any, data: Any, family: Family) -> Design:
+    """The design, with a response of 0 and 1 if the family is binomial."""
+    require_choice("family", family, get_args(Family))
+    model = design(X, y, data=data)
+    return binary(model) if family == "binomial" else model
 
 
-def require_count(name: str, value: Any, least: int, most: int) -> None:
-    """Refuse a setting that is not a whole number in its range."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        error = LimitError if isinstance(value, Integral) and int(value) > most else InputError
-        raise error(f"{name} is {value!r}; it must be a whole number from {least:,} to {most:,}")
+def method_name(method: str, logistic: bool) -> str:
+    """What a result is called."""
+    return f"{method} (logistic)" if logistic else method
 
 
 def generator(seed: int) -> np.random.Generator:

@@ -1,21 +1,36 @@
 """Tests of every coefficient of the full model, which may have more columns than rows."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from alphainvest.errors import InputError
 from alphainvest.records import Progress
 from alphainvest.regression.encoding import Floats, listing
+from alphainvest.regression.firth import FirthFit, row_variances
 from alphainvest.regression.fit import Fit, t_tests
-from alphainvest.regression.inputs import design, require_choice
+from alphainvest.regression.inputs import design
 from alphainvest.regression.matrices import require_independent
+from alphainvest.regression.settings import require_choice, require_positive
 from alphainvest.selection import parallel
-from alphainvest.selection.lasso import Lasso
-from alphainvest.selection.problem import Problem, require_positive
+from alphainvest.selection.lasso import Lasso, logistic_lasso
+from alphainvest.selection.problem import Family, Problem, family_design, method_name
 
 _EXCLUDED = 1e100
+
+
+class _Start(NamedTuple):
+    """A sparse fit as a least-squares problem. Coefficients are for the columns as given."""
+
+    problem: Problem
+    lasso: Floats
+    coef: Floats
+    residuals: Floats
+    sigma: float
+    df: float
+    settings: dict[str, Any]
 
 
 def debiased_lasso(
@@ -26,6 +41,7 @@ def debiased_lasso(
     penalty: float | None = None,
     sigma: float | None = None,
     standardize: bool = False,
+    family: Family = "gaussian",
     node_penalty: float | None = None,
     errors: Literal["robust", "sandwich", "classical"] = "robust",
     progress: Progress | None = None,
@@ -35,42 +51,85 @@ def debiased_lasso(
     It holds in large samples when few terms have an effect.
 
     Args:
-        penalty, sigma, standardize: For the first lasso, as in `polyhedral`.
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
+        penalty: Of the first lasso, as in `polyhedral`.
+        sigma: The noise's standard deviation; estimated if not given.
+        standardize: Whether `penalty` is on standardised columns.
+        family: "binomial" for a yes or no, with effects on the log odds.
         node_penalty: For the lasso of each standardised column on the others. The default is 0,
             which gives least squares, if n ≥ 2p and that is possible. Otherwise it is
             √(2 ln p / n)/4, and less for a column that the others predict well.
         errors: "classical" assumes one variance, "sandwich" does not, and "robust" is the larger.
+        progress: Called with the work done and the work in all.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = debiased_lasso(X, y)
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
     """
     require_choice("errors", errors, ("robust", "sandwich", "classical"))
-    problem = Problem(design(X, y, data=data))
-    noise = problem.noise(sigma)
-    size, weights = problem.penalty(penalty, standardize, noise.sigma * problem.rate)
-    coef = problem.coefficients(size, weights)
+    given = Problem(family_design(X, y, data, family), family)
+    first_fit = _logistic_start if given.logistic else _linear_start
+    start = first_fit(given, penalty, sigma, standardize)
+    problem = start.problem
     if node_penalty is None and problem.n >= 2 * problem.p and not problem.factors.aliased.any():
         node_penalty = 0.0
     scores = node_residuals(problem, node_penalty, progress)
     scores /= np.einsum("ji,ij->j", scores, problem.Z)[:, None]
-    residuals = problem.y - problem.Z @ coef
-    classical = noise.sigma * np.linalg.norm(scores, axis=1)
-    sandwich = np.sqrt(problem.n) * (scores * residuals).std(axis=1)
+    estimate = start.coef + scores @ start.residuals / problem.scale
+    classical = start.sigma * np.linalg.norm(scores, axis=1)
+    sandwich = np.sqrt(problem.n) * (scores * start.residuals).std(axis=1)
     std_error = {"classical": classical, "sandwich": sandwich}.get(
         errors, np.maximum(classical, sandwich)
     )
     return Fit(
-        method="debiased_lasso",
+        method=method_name("debiased_lasso", problem.logistic),
+        logistic=problem.logistic,
         design=problem.design,
         columns=np.arange(problem.p),
-        **t_tests((coef + scores @ residuals) / problem.scale, std_error / problem.scale, noise.df),
+        **t_tests(estimate, std_error / problem.scale, start.df),
         null="full",
         settings={
-            "penalty": size,
+            **start.settings,
             "node_penalty": "by column" if node_penalty is None else node_penalty,
-            **noise.settings,
             "errors": errors,
         },
-        extras={"lasso": coef / problem.scale},
+        extras={"lasso": start.lasso},
         remarks=_collinear(problem),
     )
+
+
+def _linear_start(
+    problem: Problem, penalty: float | None, sigma: float | None, standardize: bool
+) -> _Start:
+    noise = problem.noise(sigma)
+    size, weights = problem.penalty(penalty, standardize, noise.sigma * problem.rate)
+    coef = problem.coefficients(size, weights)
+    residuals = problem.y - problem.Z @ coef
+    lasso = coef / problem.scale
+    settings = {"penalty": size, **noise.settings}
+    return _Start(problem, lasso, lasso, residuals, noise.sigma, noise.df, settings)
+
+
+def _logistic_start(
+    problem: Problem, penalty: float | None, sigma: float | None, standardize: bool
+) -> _Start:
+    """One step from the lasso's own fit falls short of a strong effect, so its terms are refit."""
+    if sigma is not None:
+        raise InputError("a binary response has no sigma; omit it")
+    y = problem.design.y
+    size, weights = problem.logistic_penalty(penalty, standardize)
+    lasso = logistic_lasso(problem.Z, y, size, weights)[0] / problem.scale
+    refit = FirthFit(problem.design.X[:, lasso != 0], y)
+    coef = np.zeros(problem.p)
+    coef[lasso != 0] = refit.estimate[1:]
+    variance = row_variances(refit.log_odds)
+    residuals = (y - special.expit(refit.log_odds)) / np.sqrt(variance)
+    weighted = problem.weighted(variance)
+    return _Start(weighted, lasso, coef, residuals, refit.doubt, np.inf, {"penalty": size})
 
 
 def node_residuals(
@@ -121,11 +180,22 @@ def ridge_projection(
     It is conservative, for Gaussian errors and few terms with an effect.
 
     Args:
-        penalty, sigma, standardize: For that lasso, as in `polyhedral`.
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
+        penalty: Of that lasso, as in `polyhedral`.
+        sigma: The noise's standard deviation; estimated if not given.
+        standardize: Whether `penalty` is on standardised columns.
         ridge: Added to the diagonal of X'X. R's hdi uses 1, whose shrinkage the bound does not
             cover, so that a very strong effect makes false positives of its neighbours.
         bias_scale: The bound's unit, by default σ. R's hdi uses 1, so its p-values change
             with the unit of y.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = ridge_projection(X, y)
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
     """
     if ridge != 0:
         require_positive("ridge", ridge)

@@ -10,9 +10,10 @@ from alphainvest.regression.encoding import Floats, Indices
 from alphainvest.regression.fit import Fit
 from alphainvest.regression.inputs import design
 from alphainvest.regression.matrices import require_independent
+from alphainvest.regression.settings import require_count, require_positive
 from alphainvest.selection import parallel
 from alphainvest.selection.lasso import Lasso
-from alphainvest.selection.problem import Problem, generator, require_count, require_positive
+from alphainvest.selection.problem import Problem, generator
 
 ROWS_PER_TERM = 10
 
@@ -36,9 +37,23 @@ def residual_bootstrap(
     every effect to be 0 or well above the threshold. No p-value is below 1/(resamples + 1).
 
     Args:
-        penalty, sigma, standardize: As in `polyhedral`. With at least 10 rows for each term, the
-            default penalty is so small that no estimate is biased by over 0.25 standard errors.
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
+        penalty: As in `polyhedral`. With at least 10 rows for each term, the default is so small
+            that no estimate is biased by over 0.25 standard errors.
+        sigma: The noise's standard deviation; estimated if not given.
+        standardize: Whether `penalty` is on standardised columns.
         threshold: On standardised coefficients; by default σ·n^(−1/4).
+        resamples: How many. For a stream it must be well above one over the stream's level.
+        seed: Decides the resamples.
+        progress: Called with the work done and the work in all.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = residual_bootstrap(X, y)
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
     """
     problem = Problem(design(X, y, data=data))
     n, p = problem.n, problem.p
@@ -85,7 +100,8 @@ def residual_bootstrap(
         p_value=(1 + (np.abs(errors) >= np.abs(estimate)).sum(axis=0)) / (resamples + 1),
         bounds=bounds,
         null="full",
-        refused=None if narrow else wide,
+        smallest_p_value=1 / (resamples + 1),
+        flaw=None if narrow else wide,
         settings={
             "penalty": size,
             "threshold": threshold,

@@ -15,8 +15,9 @@ from alphainvest.regression.fit import Fit
 from alphainvest.regression.inputs import design
 from alphainvest.regression.least_squares import LeastSquares
 from alphainvest.regression.matrices import require_independent
+from alphainvest.regression.settings import require_count
 from alphainvest.selection import parallel
-from alphainvest.selection.problem import Noise, Problem, generator, require_count
+from alphainvest.selection.problem import Noise, Problem, generator
 from alphainvest.selection.roots import crossing
 from alphainvest.selection.selectors import Chooser, Selector
 from alphainvest.selection.solver import compiled
@@ -73,10 +74,24 @@ def posi(
     It needs Gaussian errors of one variance. The cost doubles with each column.
 
     Args:
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
         selector: As in `split`, or a list of the terms that were chosen.
+        penalty: Of the lasso or the elastic net, in place of cross-validation.
+        standardize: Whether `penalty` is on standardised columns.
+        steps: How many terms forward selection takes.
         sigma: By default the full model's, which needs more rows than terms.
         max_size: The most terms that the selection could have had. It makes many columns feasible.
         directions: The size of the simulation behind the constant.
+        seed: Decides that simulation, and the folds of cross-validation.
+        progress: Called with the work done and the work in all.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = posi(X, y, selector=["x1", "x2"])
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
     """
     problem = Problem(design(X, y, data=data))
     noise = problem.full_model_noise() if sigma is None else problem.noise(sigma)
@@ -101,7 +116,25 @@ def scheffe(
     sigma: float | None = None,
     seed: int = 0,
 ) -> Fit:
-    """As `posi`, but for every linear combination of the columns: wider, and instant."""
+    """As `posi`, but for every linear combination of the columns: wider, and instant.
+
+    Args:
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
+        selector: As in `split`, or a list of the terms that were chosen.
+        penalty: Of the lasso or the elastic net, in place of cross-validation.
+        standardize: Whether `penalty` is on standardised columns.
+        steps: How many terms forward selection takes.
+        sigma: By default the full model's, which needs more rows than terms.
+        seed: Decides the folds of cross-validation.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = scheffe(X, y, selector=["x1", "x2"])
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
+    """
     problem = Problem(design(X, y, data=data))
     noise = problem.full_model_noise() if sigma is None else problem.noise(sigma)
     rank = len(problem.factors.d)
@@ -124,7 +157,16 @@ def posi_constant(
     """The multiple of a standard error that covers in all submodels at once. It needs no y.
 
     Args:
+        X: The predictors.
+        level: The intervals cover 1 − level.
         df: The degrees of freedom of the estimate of σ; infinite if σ is known.
+        max_size: The most terms that the selection could have had. It makes many columns feasible.
+        directions: The size of the simulation behind the constant.
+        seed: Decides that simulation.
+        progress: Called with the work done and the work in all.
+
+    >>> round(posi_constant(np.random.default_rng(0).normal(size=(100, 4))), 1)
+    2.5
     """
     if not (0 < level < 1 and df > 0):
         raise InputError(f"level is {level} and df {df}; they must be above 0, and level below 1")

@@ -1,34 +1,44 @@
-"""Select on some rows and test on the others, once or many times; and the naive refit."""
+"""Select on some rows and test on the others, and the naive refit."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from alphainvest.errors import InputError
-from alphainvest.records import Progress
 from alphainvest.regression.encoding import Floats, Indices, listing
+from alphainvest.regression.firth import FirthFit
 from alphainvest.regression.fit import Fit, t_tests
-from alphainvest.regression.inputs import Design, design, require_choice
+from alphainvest.regression.inputs import Design
 from alphainvest.regression.least_squares import ERRORS, Errors, LeastSquares
-from alphainvest.selection import parallel
-from alphainvest.selection.problem import Problem, generator, require_count, require_positive
-from alphainvest.selection.roots import crossing
+from alphainvest.regression.settings import (
+    require_choice,
+)
+from alphainvest.selection.problem import Family, Problem, family_design, generator, method_name
 from alphainvest.selection.selectors import Chooser, Selector
+
+EVENTS_PER_TERM = 5
+"""A selector that tunes itself leaves this many testing rows of the rarer outcome for each term."""
 
 _NAIVE = "the same rows chose the terms and tested them, so the p-values are too small"
 
 
 class Refit(NamedTuple):
-    """Least squares on chosen columns. One with no coefficient of its own in these rows has NaN."""
+    """A fit of chosen columns. One with no coefficient of its own in these rows has NaN."""
 
     columns: Indices
     estimate: Floats
     std_error: Floats
     df: Floats
+
+
+class Half(NamedTuple):
+    """The columns that some rows chose, the other rows, and how many terms those can bear."""
+
+    columns: Indices
+    testing: Indices
+    room: int
 
 
 def naive(
@@ -40,14 +50,34 @@ def naive(
     penalty: float | None = None,
     standardize: bool = False,
     steps: int | None = None,
+    family: Family = "gaussian",
     seed: int = 0,
 ) -> Fit:
-    """Select, then test on the same rows. Not valid: it is here to show the size of the error."""
-    problem = Problem(design(X, y, data=data))
+    """Select, then test on the same rows. Not valid: it is here to show the size of the error.
+
+    Args:
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
+        selector: As in `split`.
+        penalty: Of the lasso or the elastic net, in place of cross-validation.
+        standardize: Whether `penalty` is on standardised columns.
+        steps: How many terms forward selection takes.
+        family: "binomial" for a yes or no, with effects on the log odds.
+        seed: Decides the folds of cross-validation.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = naive(X, y, selector="bic")
+    >>> fit.terms
+    ['x1']
+    """
+    problem = Problem(family_design(X, y, data, family), family)
     choose = Chooser(problem, selector, penalty, standardize, steps)
     rows = np.arange(problem.n)
-    refit = _refit(problem.design, choose(rows, problem.n // 2, generator(seed)), rows, "classical")
-    return _single("naive", problem.design, refit, choose.settings, _NAIVE)
+    columns = choose(rows, _room(problem, rows, problem.n), generator(seed))
+    refit = refit_on(problem, columns, rows, "classical")
+    return _single("naive", problem, refit, choose.settings, _NAIVE)
 
 
 def split(
@@ -59,6 +89,7 @@ def split(
     penalty: float | None = None,
     standardize: bool = False,
     steps: int | None = None,
+    family: Family = "gaussian",
     errors: Errors = "robust",
     rows: Sequence[int] | None = None,
     seed: int = 0,
@@ -66,141 +97,67 @@ def split(
     """Select on a random half of the rows, and test on the rest. It needs independent rows only.
 
     Args:
-        selector: "lasso", cross-validated unless `penalty` is given; "forward", stopped by BIC
-            unless `steps` is given; or a function of (X, y) giving names, positions or a mask.
-        errors: As in `ols`.
+        X: The predictors or a formula, as in `ai.regression.design`.
+        y: The response, or its name.
+        data: The frame that a formula refers to.
+        selector: "lasso" or "elastic_net", cross-validated unless `penalty` is given; "forward",
+            stopped by the extended BIC unless `steps` is given; "backward", stopped by AIC; the
+            best subset by "aic", "bic" or "cp"; or a function of (X, y) that gives names,
+            positions or a mask.
+        penalty: scikit-learn's `alpha`; the elastic net's `l1_ratio` is 0.5.
+        standardize: Whether `penalty` is on standardised columns.
+        steps: How many terms forward selection takes.
+        family: "binomial" for a yes or no, with effects on the log odds.
+        errors: As in `ols`. A binary response has the errors of Firth's fit instead.
         rows: The positions of the selecting rows, among the complete ones, if not a random half.
+        seed: Decides the halves.
+
+    >>> X = np.random.default_rng(0).normal(size=(100, 5))  # simulated: x5 is the noise
+    >>> X, y = X[:, :4], 2 * X[:, 0] + X[:, 4]
+    >>> fit = split(X, y)
+    >>> fit.table.query("p_value < 0.01").index.tolist()
+    ['x1']
     """
     require_choice("errors", errors, ERRORS)
-    choose = Chooser(_splittable(design(X, y, data=data)), selector, penalty, standardize, steps)
-    refit = _split_once(choose, rows, errors, generator(seed), attempts=1)
-    settings = {**choose.settings, "errors": errors, "seed": seed}
-    return _single("split", choose.problem.design, refit, settings, None)
+    problem = splittable(family_design(X, y, data, family), family)
+    choose = Chooser(problem, selector, penalty, standardize, steps)
+    half = choose_on_half(choose, rows, generator(seed), attempts=1)
+    refit = refit_on(problem, half.columns, half.testing, errors)
+    settings = {**choose.settings, "errors": errors_used(problem, errors), "seed": seed}
+    return _single("split", problem, refit, settings, None)
 
 
-def multi_split(
-    X: Any,
-    y: Any = None,
-    *,
-    data: pd.DataFrame | None = None,
-    selector: Selector = "lasso",
-    penalty: float | None = None,
-    standardize: bool = False,
-    steps: int | None = None,
-    errors: Errors = "classical",
-    splits: int | Sequence[Sequence[int]] = 100,
-    gamma: float | None = None,
-    twins: float = 0.8,
-    seed: int = 0,
-    progress: Progress | None = None,
-) -> Fit:
-    """Many splits, combined by quantiles (Meinshausen, Meier and Bühlmann 2009).
-
-    The family-wise error rate holds if each split selects every term that has an effect.
-
-    Args:
-        splits: How many, or the selecting rows of each.
-        gamma: One fixed quantile, such as 0.5 for twice the median; by default the best one.
-        twins: A selector often takes a near copy of a real effect's column in its place, and the
-            copy then tests as significant. So those that tune themselves also take every column
-            correlated above this with one that they chose. 1 turns that off.
-    """
-    require_choice("errors", errors, ERRORS)
-    count = splits if np.isscalar(splits) else len(splits)  # type: ignore[arg-type]
-    require_count("splits", count, 2, 100_000)
-    if gamma is not None and not (isinstance(gamma, float) and 0 < gamma < 1):
-        raise InputError(f"gamma is {gamma}; it must be above 0 and below 1")
-    require_positive("twins", twins)
-    problem = _splittable(design(X, y, data=data))
-    choose = Chooser(problem, selector, penalty, standardize, steps, twins)
-    halves: Any = [None] * count if np.isscalar(splits) else splits  # type: ignore[operator]
-    refits = parallel.run(
-        lambda job: _split_once(choose, job[0], errors, job[1], attempts=20),
-        list(zip(halves, generator(seed).spawn(len(halves)), strict=True)),
-        progress,
-        threads=not callable(selector),
-    )
-    combined, columns = _Combined(list(refits), problem.p, gamma), np.arange(problem.p)
-    return Fit(
-        method="multi_split",
-        design=problem.design,
-        columns=columns,
-        estimate=combined.centre,
-        std_error=combined.spread,
-        p_value=combined.p_values(columns, np.zeros(problem.p)),
-        bounds=combined.bounds,
-        null="full",
-        adjusted=True,
-        settings={**choose.settings, "errors": errors, "splits": len(halves), "seed": seed},
-        extras={"selected": combined.share},
-    )
-
-
-def aggregate(p_values: Floats, gamma: float | None = None) -> Floats:
-    """One p-value for each column of splits × terms."""
-    count = len(p_values)
-    grid = np.arange(math.ceil(count / 20), count) / count if gamma is None else np.array([gamma])
-    ranked = np.sort(p_values, axis=0)
-    fraction, place = np.modf(grid[:, None] * (count - 1))
-    lower, upper = ranked[place[:, 0].astype(int)], ranked[place[:, 0].astype(int) + 1]
-    best = ((lower + fraction * (upper - lower)) / grid[:, None]).min(axis=0)
-    return np.asarray(np.minimum(best * (1 - np.log(grid[0]) if gamma is None else 1), 1))
-
-
-class _Combined:
-    """The splits' fits, as matrices of splits × the terms that were ever tested."""
-
-    def __init__(self, refits: list[Refit], terms: int, gamma: float | None) -> None:
-        seen = np.unique(np.concatenate([r.columns[~np.isnan(r.estimate)] for r in refits]))
-        # The last column stands for all the terms that were never tested.
-        self.place = np.full(terms, len(seen))
-        self.place[seen] = np.arange(len(seen))
-        self.values = np.full((3, len(refits), len(seen) + 1), np.nan)
-        for index, refit in enumerate(refits):
-            self.values[:, index, self.place[refit.columns]] = refit[1:]
-        self.sizes = np.array([[len(refit.columns)] for refit in refits])
-        self.gamma = gamma
-        medians = np.full((2, len(seen) + 1), np.nan)
-        medians[:, :-1] = np.nanmedian(self.values[:2, :, :-1], axis=1)
-        self.centre, self.spread = medians[:, self.place]
-        self.share = (~np.isnan(self.values[0])).mean(axis=0)[self.place]
-
-    def p_values(self, terms: Indices, nulls: Floats) -> Floats:
-        estimate, std_error, df = self.values[:, :, self.place[terms]]
-        single = 2 * special.stdtr(df, -np.abs(estimate - nulls) / std_error)
-        return aggregate(np.fmin(single * self.sizes, 1), self.gamma)
-
-    def bounds(self, level: float, rows: Indices) -> tuple[Floats, Floats]:
-        """The values that the combined test does not reject."""
-        ends = np.repeat([[-np.inf], [np.inf]], len(rows), axis=1)
-        finite = self.p_values(rows, np.full(len(rows), np.inf)) <= level
-        side, both = np.repeat([-1.0, 1.0], finite.sum()), np.tile(rows[finite], 2)
-        centre, unit = self.centre[both], side * self.spread[both]
-
-        def rejected(distance: Floats) -> np.ndarray:
-            return (distance > 0) & (self.p_values(both, centre + unit * distance) <= level)
-
-        ends[:, finite] = (centre + unit * crossing(rejected, len(both), 26)).reshape(2, -1)
-        return ends[0], ends[1]
-
-
-def _splittable(model: Design) -> Problem:
+def splittable(model: Design, family: Family) -> Problem:
+    """The problem, if it has enough rows to split."""
     if len(model.y) < 8:
         raise InputError(f"{len(model.y)} rows are too few to split; it takes at least 8")
-    return Problem(model)
+    return Problem(model, family)
 
 
-def _split_once(
-    choose: Chooser, given: Any, errors: Errors, rng: np.random.Generator, attempts: int
-) -> Refit:
+def errors_used(problem: Problem, errors: Errors) -> str:
+    """The kind of standard errors that a refit has."""
+    return "Firth" if problem.logistic else errors
+
+
+def _room(problem: Problem, selecting: Indices, testing: int) -> int:
+    """How many terms so many testing rows can bear, judged from the selecting rows alone."""
+    if not problem.logistic:
+        return testing // 2
+    share = problem.design.y[selecting].mean()
+    return max(1, int(testing * min(share, 1 - share)) // EVENTS_PER_TERM)
+
+
+def choose_on_half(choose: Chooser, given: Any, rng: np.random.Generator, attempts: int) -> Half:
+    """Select on the given rows, or on random halves until one leaves enough rows to test on."""
     n = choose.problem.n
     for _ in range(attempts if given is None else 1):
         first = rng.permutation(n)[: n // 2] if given is None else _checked_rows(given, n)
         rest = np.flatnonzero(np.bincount(first, minlength=n) == 0)
-        columns = choose(np.sort(first), len(rest) // 2, rng)
+        room = _room(choose.problem, first, len(rest))
+        columns = choose(np.sort(first), room, rng)
         if len(columns) < len(rest) - 1:
             break
-    return _refit(choose.problem.design, columns, rest, errors)
+    return Half(columns, rest, room)
 
 
 def _checked_rows(given: Any, n: int) -> Indices:
@@ -212,21 +169,31 @@ def _checked_rows(given: Any, n: int) -> Indices:
     return rows.astype(np.intp)
 
 
-def _refit(model: Design, columns: Indices, rows: Indices, errors: Errors) -> Refit:
+def refit_on(problem: Problem, columns: Indices, rows: Indices, errors: Errors) -> Refit:
+    """Fit these columns on these rows."""
+    model = problem.design
     if len(columns) >= len(rows) - 1:
         raise InputError(
             f"the selector chose {len(columns):,} terms ({listing(model.names(columns), 4)}), "
             f"too many to test on {len(rows):,} rows; make it choose fewer"
         )
-    fit = LeastSquares(model.X[np.ix_(rows, columns)], model.y[rows])
-    values = np.array([fit.estimate, *fit.errors(errors)])[:, 1:]
-    values[:, fit.factors.aliased | fit.exact] = np.nan
+    X, y = model.X[np.ix_(rows, columns)], model.y[rows]
+    if problem.logistic:
+        firth = FirthFit(X, y)
+        values = np.array([firth.estimate, firth.std_error, np.full(len(columns) + 1, np.inf)])
+        untested = firth.factors.aliased | (y.min() == y.max())
+    else:
+        fit = LeastSquares(X, y)
+        values = np.array([fit.estimate, *fit.errors(errors)])
+        untested = fit.factors.aliased | fit.exact
+    values = np.where(untested, np.nan, values[:, 1:])
     return Refit(columns, *values)
 
 
 def _single(
-    method: str, model: Design, refit: Refit, settings: dict[str, Any], refused: str | None
+    method: str, problem: Problem, refit: Refit, settings: dict[str, Any], flaw: str | None
 ) -> Fit:
+    model = problem.design
     tests = t_tests(refit.estimate, refit.std_error, refit.df)
     tests["p_value"] = np.nan_to_num(tests["p_value"], nan=1)
     untested = model.names(refit.columns[np.isnan(refit.estimate)])
@@ -235,12 +202,13 @@ def _single(
         "constant or collinear, or they fit the response exactly."
     )
     return Fit(
-        method=method,
+        method=method_name(method, problem.logistic),
+        logistic=problem.logistic,
         design=model,
         columns=refit.columns,
         **tests,
         null="selected",
-        refused=refused,
+        flaw=flaw,
         settings=settings,
         remarks=[remark] if untested else [],
     )

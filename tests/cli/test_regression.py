@@ -89,7 +89,7 @@ def test_a_stream_decides_the_terms_once(cli, frame, command):
         (("select", "--stream", "s", "--method", "naive"), "cannot take naive"),
         (("select", "--method", "best"), "--method is 'best'"),
         (("select", "--method", "split", "--sigma", 1), "split has no setting 'sigma'"),
-        (("select", "--method", "split", "--logistic"), "polyhedral only"),
+        (("select", "--method", "posi", "--logistic"), "posi has no logistic form"),
         (("regress", "--alpha", 0.1), "use --level"),
         (("regress", "--stream", "s", "--level", 95), "level is 95"),
         (("regress", "--stream", "s", "--plot", "a.txt"), "no known format"),

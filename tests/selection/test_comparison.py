@@ -128,7 +128,9 @@ def test_titanic_comparison():
         ("wide", "polyhedral", 60),
         ("wide-correlated", "debiased_lasso", 25),
         ("wide-strong", "ridge_projection", 40),
-        ("binary", "polyhedral", 60),
+        ("binary-strong", "polyhedral", 100),
+        ("binary", "split", 60),
+        ("binary-strong", "debiased_lasso", 60),
     ],
 )
 def test_valid_methods_hold_their_level(design, method, runs):

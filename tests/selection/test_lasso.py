@@ -57,7 +57,6 @@ def test_threads_change_no_result_and_progress_reaches_its_end(monkeypatch, meth
     monkeypatch.setattr(parallel.numba.config, "NUMBA_NUM_THREADS", 1)
     alone = ai.selection.METHODS[method](frame, "y", **options)
     monkeypatch.setattr(parallel.numba.config, "NUMBA_NUM_THREADS", 2)
-    monkeypatch.setattr(parallel, "_WORTH_THREADS", 0)
     shared = ai.selection.METHODS[method](
         frame, "y", progress=lambda *a: calls.append(a), **options
     )

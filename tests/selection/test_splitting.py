@@ -1,11 +1,13 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import alphainvest as ai
 from alphainvest.selection import multi_split, naive, split
-from alphainvest.selection.splitting import aggregate
+from alphainvest.selection.multisplit import aggregate
 from tests.regression.data import reference, simulated
+from tests.shared import shared
 
 
 def test_one_split_matches_r():
@@ -70,3 +72,30 @@ def test_a_near_copy_is_not_credited_with_its_twin_s_effect():
 def test_the_seed_decides_the_split():
     first, again, other = (split(simulated(), "y", seed=seed).p_value[0] for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_riboflavin_gives_the_gene_that_hdi_finds_and_names_its_twins():
+    genes = pd.read_csv(shared("data/regression/riboflavin.csv.gz")).drop(columns="sample")
+    published = multi_split(genes, "y", twins=1).table["p_value"]
+    assert published.index[published <= 0.05].tolist() == ["YXLD_at"]
+    guarded = multi_split(genes, "y")
+    assert_allclose(guarded.table["p_or_twin"], published)
+    assert guarded.notes[0].startswith("Found 'YXLD_at'")
+    assert "'YXLG_at', 'YXLC_at'" in guarded.notes[0]
+
+
+def test_a_binary_split_is_a_logistic_fit_of_the_other_rows():
+    frame = simulated(4000).assign(y=lambda frame: frame["y"] + 3 * frame["x6"] > 0)
+    ours = split(frame, "y", family="binomial", selector=["x1", "x3"], rows=range(2000))
+    theirs = ai.regression.logistic("y ~ x1 + x3", frame[2000:])
+    assert_allclose(ours.estimate, theirs.estimate[1:], rtol=0.005)
+    assert_allclose(ours.std_error, theirs.std_error[1:], rtol=0.005)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", ["split", "multi_split", "debiased_lasso", "polyhedral"])
+def test_a_column_that_separates_the_outcomes_has_a_finite_estimate(method):
+    frame = simulated(300).assign(y=lambda frame: frame["x1"] > 0)
+    settings = {"splits": 10} if method == "multi_split" else {}
+    fit = ai.selection.METHODS[method](frame, "y", family="binomial", **settings)
+    assert 1 < fit.table.loc["x1", "estimate"] < 1000
