@@ -70,7 +70,7 @@ def compile_lazily(function: F, *steps: Step) -> F:
 
 def _source_files(functions: list[Step]) -> set[str]:
     """The files of these functions, and of every function that they call by a global name."""
-    seen: set[Step] = set()
+    seen: set[Any] = set()
     while functions:
         function = functions.pop()
         if inspect.isfunction(function) and function not in seen:
@@ -78,6 +78,8 @@ def _source_files(functions: list[Step]) -> set[str]:
             names = function.__code__.co_names
             found = [function.__globals__.get(name) for name in names]
             modules = [each for each in found if inspect.ismodule(each)]
+            # A module's constants are compiled in, so its file counts too.
+            seen.update(each for each in modules if each.__name__.startswith("alphainvest."))
             found += [vars(module).get(name) for module in modules for name in names]
             functions += [each for each in found if inspect.isfunction(each)]
     return {file for each in seen if Path(file := inspect.getfile(each)).is_file()}

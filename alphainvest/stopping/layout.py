@@ -1,0 +1,27 @@
+"""The numbers and array layouts that the compiled steps share with their callers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+GO_ON, WIN, STOP, END = range(4)
+"""A look's outcomes. STOP: going on is not worth the traffic. END: it ended without a win."""
+
+SPENDING = 3
+"""A test that has come a share τ of the way to its end has spent τ to this power of its level."""
+
+# The rows of a table of looks: what the steps read, then what they write.
+Z, LOG_SIZE, LOG_VARIANCE, LOG_DAY, SHARE, ROLE, STOP_Z = range(7)
+OUTCOME, P_VALUE, WIN_Z, COUNTED, WIN_CHANCE, MORE = range(7, 13)
+ROWS = 13
+
+# A look's role. A DUE look counts only if enough has changed since the last that did.
+EARLY, DUE, NEAR_END, AT_END = range(4)
+
+# What a test carries from look to look. It is stored, so its layout is format.
+NODES = 48
+MODELS = 3
+LAST_SIZE, LAST_VARIANCE, LAST_DAY, LOW, HIGH, SPENT = range(6)
+SURVIVAL = SPENT + MODELS
+CARRIED = SURVIVAL + MODELS * NODES
