@@ -20,6 +20,9 @@ def serve(
     certificate: Annotated[Path | None, typer.Option(help="A PEM file, to serve HTTPS.")] = None,
     key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
+    prefix: Annotated[
+        str | None, typer.Option(help="The path under which a proxy serves it, such as /tests.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Serve the JSON API and the dashboard.
@@ -52,4 +55,5 @@ def serve(
         certificate=certificate,
         key=key,
         access_log=access_log,
+        prefix=prefix,
     )

@@ -7,11 +7,12 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
+from fastapi.responses import JSONResponse
 
 from alphainvest.errors import StorageError
 from alphainvest.service import dashboard, metrics, problems, routes
 from alphainvest.service.gate import Gate
-from alphainvest.service.settings import Settings
+from alphainvest.service.settings import PREFIX, Settings
 from alphainvest.service.workers import AppWorkers, Workers
 from alphainvest_storage.database import Database
 
@@ -38,6 +39,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         # FastAPI's own pages load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,
+        openapi_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers=dict.fromkeys((*problems.EXPECTED, Exception), problems.explain),
@@ -73,6 +75,15 @@ async def prometheus(request: Request, workers: AppWorkers) -> Response:
     """Decisions, wealth, open tests and latency, for Prometheus."""
     text = await workers.reads.run(request.app.state.metrics.text)
     return Response(text, media_type=metrics.MEDIA_TYPE)
+
+
+@_operations.get("/openapi.json", include_in_schema=False)
+async def openapi(request: Request) -> Response:
+    """The OpenAPI document, with the prefix under which this client reaches the routes."""
+    forwarded = request.headers.get("x-forwarded-prefix", "").removesuffix("/")
+    prefix = request.scope.get("root_path") or (forwarded if PREFIX.fullmatch(forwarded) else "")
+    servers = {"servers": [{"url": prefix}]} if prefix else {}
+    return JSONResponse(_document(request.app) | servers)
 
 
 def _document(app: FastAPI) -> dict[str, Any]:

@@ -4,13 +4,15 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, get_type_hints
 
-from fastapi import Depends, HTTPException, Path, Request, Response
+from fastapi import Depends, HTTPException, Path, Query, Request, Response
 from fastapi.routing import APIRoute
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from alphainvest.errors import InputError
 from alphainvest.serialise import to_json
 from alphainvest.service.workers import AppWorkers, Workers
 from alphainvest.stream import Stream
+from alphainvest.wording import shown
 
 Endpoint = Callable[..., Any]
 Commit = Callable[[Stream, list[Any]], list[Any]]
@@ -33,8 +35,30 @@ register_url_convertor("text", _AnyText())
 def _open(
     name: Annotated[str, Path(description="The stream's name, percent-encoded.")],
     workers: AppWorkers,
+    stream: Annotated[
+        str | None,
+        Query(description="The name, with - in the path, where a proxy or client rewrites paths."),
+    ] = None,
 ) -> Stream:
-    return workers.stream(name)
+    return workers.stream(stream or name)
+
+
+def _stream_name(request: Request) -> str:
+    """The name that a request gives, unless a proxy may have changed it on the way."""
+    name: str = request.path_params.get("name", "")
+    if name and "stream" in request.query_params:
+        if name != "-":
+            raise InputError("the stream is named in the query, so write - for it in the path")
+        return request.query_params["stream"]
+    # A proxy that decodes %2F also merges slashes, and so turns the stream a//b into a/b.
+    sent: bytes | None = request.scope.get("raw_path")
+    if "/" in name and sent is not None and sent.upper().count(b"%2F") < name.count("/"):
+        raise InputError(
+            f"the stream's name came as {shown(name)}, with a bare slash, and a proxy may have "
+            "changed it; write each slash as %2F and have the proxy pass the path on unchanged, "
+            "or write - in the path and send the name as ?stream=NAME"
+        )
+    return name
 
 
 Opened = Annotated[Stream, Depends(_open)]
@@ -63,13 +87,13 @@ class PlainRoute(APIRoute):
 
     async def _look(self, request: Request) -> Response:
         workers: Workers = request.app.state.workers
-        lane = workers.audits if AUDIT in self.tags else workers.reads
-        return await lane.run(lambda: self._respond(self._call(request, b"")))
+        queue = workers.audits if AUDIT in self.tags else workers.reads
+        return await queue.run(lambda: self._respond(self._call(request, b"")))
 
     async def _write(self, request: Request) -> Response:
         body = await _read(request, MAX_BULK_BODY_BYTES if BULK in self.tags else MAX_BODY_BYTES)
         workers: Workers = request.app.state.workers
-        name = request.path_params.get("name", "")
+        name = _stream_name(request)
         call = functools.partial(self._call, request, body)
         if (commit := getattr(self.endpoint, "commit", None)) is None:
             return await workers.writes(name).run(lambda: self._respond(call()))
@@ -84,9 +108,12 @@ class PlainRoute(APIRoute):
         if "body" in takes:
             given["body"] = takes["body"].model_validate_json(body)
         if "query" in takes:
-            given["query"] = takes["query"].model_validate(dict(request.query_params))
+            query = dict(request.query_params)
+            if "stream" in takes:
+                query.pop("stream", None)
+            given["query"] = takes["query"].model_validate(query)
         if "stream" in takes:
-            given["stream"] = _open(request.path_params["name"], workers)
+            given["stream"] = workers.stream(_stream_name(request))
         return self.endpoint(**given)
 
     def _respond(self, answer: Any) -> Response:

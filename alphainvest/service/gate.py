@@ -1,4 +1,4 @@
-"""What every request passes: the token check, the headers for browsers, and the clock.
+"""What every request passes: the prefix, the token check, headers for browsers, and the clock.
 
 The token travels only in the Authorization header. There are no cookies and no CORS headers, so
 another site can neither borrow a visitor's login nor read an answer.
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Collection
 
 from fastapi import Response
+from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alphainvest.service.problems import problem
@@ -30,12 +31,18 @@ class Gate:
         self._app, self._public, self._observe = app, public, observe
         self._writer = settings.token.encode()
         self._reader = (settings.read_token or "").encode()
+        self._prefix = settings.root_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
         began, status = time.perf_counter(), 500
+        if self._prefix and not scope.get("root_path"):
+            # Some proxies pass the prefix on, and others take it off.
+            if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
+                scope["path"] = self._prefix + scope["path"]
+            scope["root_path"] = self._prefix
 
         async def finish(message: Message) -> None:
             nonlocal status
@@ -50,6 +57,8 @@ class Gate:
             self._observe(route, status, time.perf_counter() - began)
 
     def _refusal(self, scope: Scope) -> Response | None:
+        if scope["path"] == self._prefix:  # the dashboard's links are relative
+            return RedirectResponse(f"{self._prefix}/")
         header = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
         scheme, _, token = header.partition(b" ")
         token = token.strip() if scheme.lower() == b"bearer" else b""

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from alphainvest import errors
-from alphainvest.inputs.values import shown
 from alphainvest.serialise import to_json
+from alphainvest.wording import printable, shown
 
 MEDIA_TYPE = "application/problem+json"
 MEANINGS = {
@@ -51,7 +51,7 @@ class Problem(BaseModel):
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
     """The response for a failure."""
     document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    body = to_json(document | {"detail": detail.encode(errors="replace").decode()})
+    body = to_json(document | {"detail": printable(detail).encode(errors="replace").decode()})
     return Response(body, status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)
 
 
@@ -73,7 +73,7 @@ async def explain(request: Request, error: Exception) -> Response:
     if status == 503:
         _log.warning("%s", error)
     # Where the database lives is no business of a client's.
-    database = repr(request.app.state.workers.database)
+    database = printable(repr(request.app.state.workers.database))
     detail = str(error).replace(f"{database}: ", "the database: ").replace(f" in {database}", "")
     return problem(status, detail)
 

@@ -20,6 +20,7 @@ from urllib.parse import quote
 import uvicorn
 
 from alphainvest.errors import InputError
+from alphainvest.service import connections
 from alphainvest.service.settings import Settings
 from alphainvest_storage.database import Database
 
@@ -39,6 +40,7 @@ def serve(
     certificate: Path | None = None,
     key: Path | None = None,
     access_log: bool = False,
+    prefix: str | None = None,
 ) -> None:
     """Serve until SIGINT or SIGTERM, then finish the requests in flight.
 
@@ -46,6 +48,8 @@ def serve(
     """
     made = secrets.token_urlsafe(32)
     settings = replace(Settings.from_environment(made), storage=storage)
+    if prefix is not None:
+        settings = replace(settings, prefix=prefix)
     _check_certificate(certificate, key)
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(host, port, settings))
@@ -62,6 +66,7 @@ def serve(
             workers=workers,
             ssl_certfile=certificate,
             ssl_keyfile=key,
+            http=connections.Connection,
             ws="none",
             log_level="info" if access_log else "warning",
             access_log=access_log,
@@ -73,7 +78,7 @@ def serve(
         )
         # Connections wait in the socket's queue while the workers warm up.
         listener.listen(config.backlog)
-        address = _address(listener, certificate is not None)
+        address = _address(listener, certificate is not None) + settings.root_path
         announce(address, f"{address}/#token={quote(made)}" if settings.token == made else None)
         _run(config, listener)
 
@@ -89,6 +94,7 @@ def warm_app() -> Any:
     with open_stream("warm-up", "sqlite://") as scratch:
         scratch.test("first", 0.5)
     app = create_app()
+    connections.most_connections()
     gc.freeze()
     # A decision lets go of the interpreter at each query. Beside a long fit, chart or audit it
     # would wait the default 5 ms each time to get it back.

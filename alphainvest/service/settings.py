@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from alphainvest.errors import InputError
+from alphainvest.wording import shown
 from alphainvest_storage.engines import DEFAULT_TIMEOUT
 
 _VARIABLES = {
@@ -14,7 +15,9 @@ _VARIABLES = {
     "read_token": "ALPHAINVEST_READ_TOKEN",
     "storage": "ALPHAINVEST_STORAGE",
     "timeout": "ALPHAINVEST_TIMEOUT",
+    "prefix": "ALPHAINVEST_PREFIX",
 }
+PREFIX = re.compile(r"(/(?!\.+(/|\Z))[\w.~-]+)*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -24,12 +27,14 @@ class Settings:
     Attributes:
         token: Lets a request read and write; `read_token` lets it only read.
         timeout: How many seconds a request may wait for its turn, and then for a lock.
+        prefix: The path under which clients reach the service, if a proxy gives it one.
     """
 
     token: str = field(repr=False)
     read_token: str | None = field(default=None, repr=False)
     storage: str | None = field(default=None, repr=False)
     timeout: float = DEFAULT_TIMEOUT
+    prefix: str = ""
 
     def __post_init__(self) -> None:
         for name, token in self.tokens().items():
@@ -41,6 +46,15 @@ class Settings:
             raise InputError("the two tokens are the same, so readers could write; change one")
         if not 0 < self.timeout <= 86_400:
             raise InputError("the timeout must be a number of seconds above 0, at most 86,400")
+        if not PREFIX.fullmatch(self.root_path):
+            raise InputError(
+                f"the prefix is {shown(self.prefix)}; give a path such as /tools/alphainvest"
+            )
+
+    @property
+    def root_path(self) -> str:
+        """The prefix, with no slash at its end."""
+        return self.prefix.removesuffix("/")
 
     @classmethod
     def from_environment(cls, token: str = "") -> Self:
@@ -51,7 +65,11 @@ class Settings:
         except ValueError:
             timeout = math.nan
         return cls(
-            found["token"] or token, found["read_token"] or None, found["storage"] or None, timeout
+            token=found["token"] or token,
+            read_token=found["read_token"] or None,
+            storage=found["storage"] or None,
+            timeout=timeout,
+            prefix=found["prefix"],
         )
 
     def environment(self) -> dict[str, str]:

@@ -12,7 +12,7 @@ from fastapi import Depends, Request
 from alphainvest.errors import AlphaInvestError
 from alphainvest.records import Status
 from alphainvest.service.charts import Charts
-from alphainvest.service.lanes import Lane
+from alphainvest.service.queues import WorkQueue
 from alphainvest.stream import Stream, open_stream
 from alphainvest_storage.database import Database
 
@@ -25,25 +25,25 @@ _PROBE_SECONDS = 0.5
 
 
 class Workers:
-    """Writes, reads and passes over a whole log have lanes apart, so none holds up another."""
+    """Writes, reads and passes over a whole log have queues apart, so none holds up another."""
 
     def __init__(self, database: Database) -> None:
         self.database, self.charts = database, Charts()
-        self.reads = Lane(_READERS, database.timeout)
-        self.audits = Lane(_AUDITORS, database.timeout)
-        self._probes = Lane(1, database.timeout)
+        self.reads = WorkQueue(_READERS, database.timeout)
+        self.audits = WorkQueue(_AUDITORS, database.timeout)
+        self._probes = WorkQueue(1, database.timeout)
         self._impatient = Database(database.engine, _PROBE_SECONDS)
         self._writers = ThreadPoolExecutor(_WRITERS, "alphainvest")
-        self._writes: WeakValueDictionary[str, Lane] = WeakValueDictionary()
+        self._writes: WeakValueDictionary[str, WorkQueue] = WeakValueDictionary()
         self.stream = functools.lru_cache(MAX_OPEN_STREAMS)(self._open)
 
-    def writes(self, name: str) -> Lane:
-        """The lane of one stream's writes. It lasts as long as a request is in it."""
-        lane = self._writes.get(name)
-        if lane is None:
-            lane = Lane(_WRITERS_PER_STREAM, self.database.timeout, self._writers)
-            self._writes[name] = lane
-        return lane
+    def writes(self, name: str) -> WorkQueue:
+        """The queue of one stream's writes. It lasts as long as a request is in it."""
+        queue = self._writes.get(name)
+        if queue is None:
+            queue = WorkQueue(_WRITERS_PER_STREAM, self.database.timeout, self._writers)
+            self._writes[name] = queue
+        return queue
 
     def statuses(self, names: Iterable[str]) -> tuple[list[Status], dict[str, str]]:
         """These streams' statuses, and why any has none, such as a rule that this process lacks."""

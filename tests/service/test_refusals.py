@@ -128,3 +128,20 @@ def test_an_edited_ledger_does_not_verify(server, remote):
     database.write(lambda connection: connection.execute(edit, {"id": remote.name}))
     database.close()
     assert re.search(r"event \d", problem(remote.get("verify"), 409))
+
+
+def test_a_clients_text_in_an_error_stays_text(remote):
+    hostile = "\x1b[2J\x9b\r\n"
+    remote.send("tests", id=f"a{hostile}b", p_value=0.5)
+    answers = [
+        remote.post("tests", id=f"a{hostile}b", p_value=0.6),
+        remote.post("tests", id="a", p_value=0.5, **{hostile: 1}),
+        remote.post("tests", id="a", ab={"control": {hostile: "x"}, "treatment": {}}),
+        remote.get("history", **{hostile: 1}),
+        remote.client.get(path(f"a{hostile}b", "status")),
+        remote.client.get(path(hostile, "nothing")),
+    ]
+    for answer in answers:
+        detail = problem(answer, answer.status_code)
+        assert detail.isprintable()
+        assert r"\x1b[2J" in detail

@@ -1,5 +1,6 @@
 """A fork while other threads read, import, compile or fit."""
 
+import gc
 import multiprocessing
 import sqlite3
 import subprocess
@@ -50,6 +51,7 @@ def test_a_child_forked_during_a_read_loses_nothing_when_the_parent_closes(tmp_p
     assert halfway.wait(60)
     stream.close()
     engine.dispose()
+    gc.collect()
     stored_ids(file)
     closed.set()
     child.join()

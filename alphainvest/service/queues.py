@@ -22,7 +22,7 @@ class _Bundle(NamedTuple):
     answers: asyncio.Future[list[Any]]
 
 
-class Lane:
+class WorkQueue:
     """A queue of calls, of which `width` run at once. None waits more than `patience` to begin."""
 
     def __init__(

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import alphainvest as ai
-from alphainvest.service import lanes
+from alphainvest.service import queues
 
 UNSET = dict.fromkeys(("e_value", "context", "group", "lag", "prior_weight", "penalty_weight"))
 CALLS = st.fixed_dictionaries(
@@ -37,12 +37,12 @@ def test_a_bundle_is_the_same_as_its_tests_one_by_one(bundles):
         bundled.verify()
 
 
-def queue_behind_a_slow_call(lane, calls, slow=lambda: None):
-    """The results of calls that all arrive while the lane is busy."""
+def queue_behind_a_slow_call(queue, calls, slow=lambda: None):
+    """The results of calls that all arrive while the queue is busy."""
 
     async def run():
         free = threading.Event()
-        first = lane.run(lambda: free.wait() and slow())
+        first = queue.run(lambda: free.wait() and slow())
         results = asyncio.gather(first, *calls, return_exceptions=True)
         await asyncio.sleep(0)
         free.set()
@@ -52,35 +52,35 @@ def queue_behind_a_slow_call(lane, calls, slow=lambda: None):
 
 
 def test_writes_that_wait_share_a_commit_and_keep_their_own_errors():
-    lane, sizes, count = lanes.Lane(1, 60), [], lanes.MAX_BUNDLE + 4
+    queue, sizes, count = queues.WorkQueue(1, 60), [], queues.MAX_BUNDLE + 4
 
     def commit(prepared):
         sizes.append(len(prepared))
         return prepared
 
-    calls = [lane.run_together(lambda n=n: 1 / n, commit) for n in range(count)]
-    failed, *answers = queue_behind_a_slow_call(lane, calls)
+    calls = [queue.run_together(lambda n=n: 1 / n, commit) for n in range(count)]
+    failed, *answers = queue_behind_a_slow_call(queue, calls)
     assert isinstance(failed, ZeroDivisionError)
     assert answers == [1 / n for n in range(1, count)]
-    assert sizes == [lanes.MAX_BUNDLE - 1, 4]
+    assert sizes == [queues.MAX_BUNDLE - 1, 4]
 
 
 def test_a_queue_does_not_wait_again_for_a_database_that_has_just_failed():
     def gone():
         raise ai.StorageError("gone")
 
-    lane = lanes.Lane(1, 60)
-    calls = [lane.run(pytest.fail), *(lane.run_together(pytest.fail, list) for _ in range(2))]
-    assert list(map(str, queue_behind_a_slow_call(lane, calls, gone))) == ["gone"] * 3
-    assert asyncio.run(lane.run(lambda: "back")) == "back"
+    queue = queues.WorkQueue(1, 60)
+    calls = [queue.run(pytest.fail), *(queue.run_together(pytest.fail, list) for _ in range(2))]
+    assert list(map(str, queue_behind_a_slow_call(queue, calls, gone))) == ["gone"] * 3
+    assert asyncio.run(queue.run(lambda: "back")) == "back"
 
 
 def test_a_call_that_has_waited_too_long_is_not_begun(monkeypatch):
-    lane, clock = lanes.Lane(1, 60), SimpleNamespace(monotonic=lambda: 1.0)
-    monkeypatch.setattr(lanes, "time", clock)
+    queue, clock = queues.WorkQueue(1, 60), SimpleNamespace(monotonic=lambda: 1.0)
+    monkeypatch.setattr(queues, "time", clock)
 
     def take_long():
         clock.monotonic = lambda: 62.0
 
-    (late,) = queue_behind_a_slow_call(lane, [lane.run(pytest.fail)], take_long)
+    (late,) = queue_behind_a_slow_call(queue, [queue.run(pytest.fail)], take_long)
     assert "too busy" in str(late)
