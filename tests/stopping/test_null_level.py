@@ -28,7 +28,8 @@ def chance_of_a_win(progress, win_z, stop_z, forgetting):
     correlations = np.append(0, (progress[:-1] / progress[1:]) ** (forgetting / 2))
     for correlation, high, low in zip(correlations, win_z, stop_z, strict=True):
         # Sheppard's correction takes off the variance that rounding to cells adds.
-        noise = np.sqrt(1 - correlation**2 * (1 + cell**2 / 12))
+        variance = 1 - correlation**2
+        noise = np.sqrt(max(variance - (correlation * cell) ** 2 / 12, variance / 2))
         centres = correlation * scores
         total += mass @ ndtr((centres - high) / noise)
         edges = np.linspace(max(low, -5), high, 121)
