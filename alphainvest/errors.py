@@ -1,6 +1,10 @@
 """Every error that the product raises on purpose."""
 
+import difflib
 import importlib.util
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from alphainvest.wording import printable
 
@@ -39,6 +43,24 @@ class VerificationError(AlphaInvestError):
 
 class MissingExtraError(AlphaInvestError, ImportError):
     """An optional part is not installed."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Within the block, an error about input says first which input it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def refuse_misspelt_keywords(function: Callable[..., object], extra: Iterable[str]) -> None:
+    """Name a keyword that went among a function's open options, but is nearly one of its own."""
+    for keyword in extra:
+        own = inspect.signature(function).parameters
+        for close in difflib.get_close_matches(keyword, own, n=1, cutoff=0.8):
+            name = function.__name__
+            raise InputError(f"{name} has no argument '{keyword}'; did you mean '{close}'?")
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:

@@ -179,7 +179,7 @@ def library_batch(server: Server, tests: list[Any]) -> None:
 def main() -> None:
     import alphainvest as ai
 
-    ai.replay(np.linspace(0, 1, 100))  # loads the learner, as a server does before it listens
+    ai.replay(np.random.default_rng(0).random(100))  # loads the learner, as a server does
     scale = harness.scale()
     with ExitStack() as stack:
         storages = {"SQLite": f"{stack.enter_context(tempfile.TemporaryDirectory())}/ledger.db"}

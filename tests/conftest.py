@@ -12,6 +12,18 @@ settings.load_profile("quick")
 
 
 @pytest.fixture
+def save(tmp_path):
+    """Write text or bytes to a file, and give its path."""
+
+    def write(content, name="tests.csv", encoding="utf-8"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
+        return path
+
+    return write
+
+
+@pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """Run a command in this process, in an empty folder."""
     from alphainvest.cli.app import main

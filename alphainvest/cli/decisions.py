@@ -6,31 +6,35 @@ from typing import Any
 import pandas as pd
 
 from alphainvest.cli.output import print_frame, print_text
+from alphainvest.inputs.files import as_in_file
+from alphainvest.inputs.guards import evidence_of
+from alphainvest.inputs.table import TestTable
 from alphainvest.records import Status
 from alphainvest.serialise import to_json
-from alphainvest.tables import as_in_file, write_table
-from alphainvest.tables.guards import evidence_of
+from alphainvest.tables import write_table
 from alphainvest.tables.write import write_json_array, write_json_lines
 
 _SHOWN = 10
 
 
 def present(
-    tests: pd.DataFrame, decided: pd.DataFrame, about: dict[str, Any], out: str | None, json: bool
+    tests: TestTable, decided: pd.DataFrame, about: dict[str, Any], out: str | None, json: bool
 ) -> None:
-    """Write and print the decisions on a frame from `read_tests`."""
+    """Write and print the decisions on a file's tests."""
     if out:
         write_table(as_in_file(decided, tests), out)
     about = {"tests": len(decided), "discoveries": int(decided["rejected"].sum())} | about
-    answers = _answers(decided, tests.attrs["by"])
+    if tests.origin.untested:
+        about["untested"] = tests.origin.untested
+    answers = _answers(decided, tests.layout.by)
     if json:
         sys.stdout.buffer.write(to_json(about)[:-1] + b',"decisions":')
         write_json_array(answers, sys.stdout.buffer)
         sys.stdout.buffer.write(b"}\n")
         sys.stdout.flush()
     elif out != "-":
-        print_text(*_summary(answers, about, tests.attrs.get("platform")), "")
-        _print_tables(answers, tests.attrs["by"])
+        print_text(*_summary(answers, about, tests), "")
+        _print_tables(answers, tests.layout.by)
         print_text(f"Every row is in {out}." if out else "For every row, add --out FILE or --json.")
 
 
@@ -45,10 +49,10 @@ def print_each(decided: pd.DataFrame, json: bool) -> None:
     sys.stdout.flush()
 
 
-def order_in_words(tests: pd.DataFrame, shuffle: int | None) -> str:
+def order_in_words(tests: TestTable) -> str:
     """In what order the tests are decided."""
-    headings = tests.attrs["headings"]
-    times = [headings.get(name, name) for name in ("started_at", "finished_at") if name in tests]
+    times = [tests.heading(name) for name in ("started_at", "finished_at") if name in tests.frame]
+    shuffle = tests.origin.shuffle
     rows = "as in the file" if shuffle is None else f"shuffled with seed {shuffle}"
     if len(times) == 2:
         return f"as the tests ran, from {times[0]} to {times[1]}, with ties {rows}"
@@ -83,7 +87,7 @@ def _totals(tests: int, found: int) -> str:
     return f"{tests:,} test{'s' * (tests != 1)}, {found:,} discover{'y' if found == 1 else 'ies'}"
 
 
-def _summary(answers: pd.DataFrame, about: dict[str, Any], platform: str | None) -> list[str]:
+def _summary(answers: pd.DataFrame, about: dict[str, Any], tests: TestTable) -> list[str]:
     alpha = about["alpha"]
     lines = [f"{_totals(about['tests'], about['discoveries'])} ({about['rule']}, alpha {alpha:g})"]
     if evidence_of(answers) == "p_value":
@@ -93,8 +97,12 @@ def _summary(answers: pd.DataFrame, about: dict[str, Any], platform: str | None)
         plain = f"With no correction: {wins.sum():,} at p <= {alpha:g}"
         lines.append(f"{plain}; the rule keeps {kept:,}{more}")
     lines += [f"Guarantee: {about['guarantee']}", f"Order: {about['order']}"]
-    if platform:
-        lines.append(f"Read as an export of {platform}")
+    if tests.origin.platform:
+        lines.append(f"Read as an export of {tests.origin.platform}")
+    elif tests.implied_groups:
+        lines.append(f"Groups: the tests of each {tests.heading(tests.group_column)} share data")
+    if tests.origin.untested:
+        lines.append(f"Rows left untested, as they have no p-value: {tests.origin.untested:,}")
     if "stream" in about:
         added, ended = about["added"], about["ended"]
         now = f"{ended:,} no longer running, " if ended else ""

@@ -3,18 +3,18 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import alphainvest as ai
 from alphainvest.cli import options, output, reading
-from alphainvest.errors import AlphaInvestError, InputError, NotFoundError
+from alphainvest.errors import AlphaInvestError, NotFoundError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from alphainvest.inputs.table import TestTable
 
 commands = typer.Typer()
 
@@ -45,19 +45,13 @@ def replay(
     from alphainvest.cli import decisions
 
     reading.check_out(out, file, json)
-    tests = table.read_tests(file, context=options.split_names(context), by=by)
-    names = tests.attrs["context"]
-    settings = reading.load_history(options.rule_settings(rule, alpha, seed, option), names)
+    tests = table.read_tests(file, options.split_names(context), by)
+    settings = options.rule_settings(rule, alpha, seed, option)
+    settings = reading.load_history(settings, list(tests.columns))
     with output.progress_bar("Replaying") as progress:
-        arguments: dict[str, Any] = settings | {"context": names or None, "progress": progress}
-        if by:
-            from alphainvest.offline.by import replay_by
-
-            decided = replay_by(tests, tests.attrs["by"], jobs=jobs, dask=dask, **arguments)
-        else:
-            decided = ai.replay(tests, **arguments)
-    about = {name: decided.attrs.get(name) for name in ("rule", "alpha", "guarantee", "features")}
-    about["order"] = decisions.order_in_words(tests, table.shuffle)
+        decided = ai.replay(tests, jobs=jobs, dask=dask, progress=progress, **settings)
+    about = {name: decided.attrs[name] for name in ("rule", "alpha", "guarantee", "features")}
+    about["order"] = decisions.order_in_words(tests)
     decisions.present(tests, decided, about, out, json)
 
 
@@ -82,25 +76,26 @@ def feed(
     JSON Lines on standard input are decided as they arrive.
     """
     from alphainvest.cli import decisions
-    from alphainvest.tables.arriving import is_json_lines
+    from alphainvest.inputs.arriving import arriving_tests, is_json_lines
 
     reading.check_out(out, file, json)
     settings = options.rule_settings(rule, alpha, seed, option)
     wanted = options.split_names(context)
     pipe: Any = sys.stdin.buffer if file == "-" else None
     if pipe and not out and table.shuffle is None and is_json_lines(pipe):
-        _feed_lines(name, storage, settings, _arriving(pipe, table, wanted), json)
+        arrivals = arriving_tests(pipe, wanted, table.reading(), table.trusted())
+        _feed_lines(name, storage, settings, arrivals, json)
         return
     tests = table.read_tests(file, context=wanted)
     with _open(name, storage, settings, tests) as stream:
         before = stream.status()
         waiting: Any = stream.running()["id"] if before.running else []
         with output.progress_bar("Feeding") as progress:
-            decided = stream.test_many(tests, tests.attrs["context"] or None, progress=progress)
+            decided = stream.test_many(tests, list(tests.columns.values()), progress=progress)
         status = stream.status()
     about = {"rule": status.rule, "alpha": status.alpha, "guarantee": status.guarantee}
     about |= {
-        "order": decisions.order_in_words(tests, table.shuffle),
+        "order": decisions.order_in_words(tests),
         "added": status.tests - before.tests,
         "ended": _ended(decided, waiting),
     }
@@ -115,14 +110,10 @@ def _ended(decided: "pd.DataFrame", waiting: Any) -> int:
 
 
 def _open(
-    name: str, storage: str | None, settings: dict[str, Any], tests: "pd.DataFrame"
+    name: str, storage: str | None, settings: dict[str, Any], tests: "TestTable"
 ) -> "ai.Stream":
-    if "id" not in tests:
-        raise InputError(
-            "a stored stream needs an id for each test, so that none is ever counted twice; "
-            "add a column named id, or name one with --id COLUMN"
-        )
-    context = tests.attrs["context"]
+    _ = tests.ids
+    context = list(tests.columns.values())
     if "history" in settings:
         settings = reading.load_history(settings, context) | {"context": context}
     try:
@@ -132,16 +123,14 @@ def _open(
     return ai.open_stream(name, storage, **settings)
 
 
-def _check_new(tests: "pd.DataFrame", settings: dict[str, Any]) -> None:
+def _check_new(tests: "TestTable", settings: dict[str, Any]) -> None:
     """A file that is refused must not leave an empty stream behind, with its settings fixed."""
     from alphainvest.context import learner_for
     from alphainvest.inputs.order import order_events
     from alphainvest.offline.replay import decide
     from alphainvest.rules import DEFAULT_RULE, make_rule
-    from alphainvest.stream import bulk
 
-    table = bulk.read(tests, tests.attrs["context"])
-    _ = table.ids  # checked on first use
+    table = tests
     own = {k: v for k, v in settings.items() if k not in ("rule", "history", "context", "timeout")}
     rule = make_rule(settings.get("rule", DEFAULT_RULE), **own)
     rule.values(table.p_value, table.e_value)
@@ -152,20 +141,11 @@ def _check_new(tests: "pd.DataFrame", settings: dict[str, Any]) -> None:
         decide(rule, table, order, None)
 
 
-def _arriving(
-    pipe: Any, table: reading.HistoryOptions, context: list[str]
-) -> "Iterator[pd.DataFrame]":
-    from alphainvest.tables.arriving import arriving_tests
-
-    read = partial(replace(table, trust_context=True).read_tests, context=context, any_order=True)
-    return arriving_tests(pipe, read, table.group, table.trust_context)
-
-
 def _feed_lines(
     name: str,
     storage: str | None,
     settings: dict[str, Any],
-    arrivals: "Iterator[pd.DataFrame]",
+    arrivals: "Iterator[TestTable]",
     json: bool,
 ) -> None:
     """Print each decision as soon as it is stored."""
@@ -176,8 +156,8 @@ def _feed_lines(
         try:
             for tests in arrivals:
                 stream = stream or stack.enter_context(_open(name, storage, settings, tests))
-                decided = stream.test_many(tests, tests.attrs["context"] or None)
-                last = tests.index[-1]
+                decided = stream.test_many(tests, list(tests.columns.values()))
+                last = tests.frame.index[-1]
                 decisions.print_each(decided, json)
         except AlphaInvestError as error:
             done = f"The rows up to {last} are stored" if last else "Nothing was stored"

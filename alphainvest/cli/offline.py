@@ -13,6 +13,7 @@ from alphainvest.errors import InputError, NotFoundError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from alphainvest.inputs.table import TestTable
     from alphainvest.offline.report import Summary
 
 commands = typer.Typer()
@@ -200,13 +201,11 @@ def _read(
     context: list[str] | None,
     truth: str | None,
     settings: dict[str, Any],
-) -> "tuple[pd.DataFrame, dict[str, Any]]":
+) -> "tuple[TestTable, dict[str, Any]]":
     """A file's tests, and the arguments that go with them."""
     columns = [truth] if truth else []
     tests = table.read_tests(file, context=options.split_names(context), columns=columns)
-    names = tests.attrs["context"]
-    settings = reading.load_history(settings, names)
-    return tests, settings | {"context": names or None, "truth": truth}
+    return tests, reading.load_history(settings, list(tests.columns)) | {"truth": truth}
 
 
 def _open(name: str, storage: str | None, certain: bool) -> "ai.Stream":

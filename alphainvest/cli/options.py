@@ -36,7 +36,10 @@ ContextColumns = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 
 # These would be taken for arguments of the call that the options are passed to.
-_NOT_RULE_OPTIONS = {"name", "frame", "storage", "context", "create", "progress", "by"}
+_NOT_RULE_OPTIONS = {
+    *("name", "frame", "storage", "context", "create", "progress"),
+    *("by", "trust", "jobs", "dask"),
+}
 
 
 def split_names(names: str | list[str] | None) -> list[str]:

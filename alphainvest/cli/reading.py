@@ -5,7 +5,7 @@ A command takes them as one parameter, which `with_file_options` spreads out for
     @commands.command()
     @reading.with_file_options
     def compare(file: reading.File, options: reading.HistoryOptions) -> None:
-        frame = options.read_tests(file, context=["team"])
+        table = options.read_tests(file, context=["team"])
 """
 
 import dataclasses
@@ -18,10 +18,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from alphainvest.cli.options import split_names
-from alphainvest.errors import InputError
+from alphainvest.errors import InputError, about
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from alphainvest.inputs.arrange import Reading
+    from alphainvest.inputs.table import TestTable
 
 File = Annotated[
     str,
@@ -90,25 +93,51 @@ class HistoryOptions(TableOptions):
         list[str] | None, _option("A,B", "Columns to give no role, whatever their names.")
     ] = None
     shuffle: Annotated[int | None, _option("SEED", "Shuffle rows that have no real order.")] = None
+    skip_missing: Annotated[
+        bool, typer.Option("--skip-missing", help="Leave rows with no p-value untested.")
+    ] = False
+    trust: Annotated[list[str] | None, _option("order,context", "Overrule these guards.")] = None
     trust_context: Annotated[
-        bool, typer.Option("--trust-context", help="Accept context that looks like the outcome.")
+        bool, typer.Option("--trust-context", help="The same as --trust context.")
     ] = False
 
-    def read_tests(self, file: Any, **wanted: Any) -> "pd.DataFrame":
-        """`tables.read_tests` with these options, and any of `context`, `by` and `columns`."""
-        from alphainvest.tables import read_tests
+    def read_tests(
+        self,
+        file: str,
+        context: Sequence[str] = (),
+        by: str | None = None,
+        columns: Sequence[str] = (),
+    ) -> "TestTable":
+        """The checked table in a file, as `tables.read_tests` reads it with these options."""
+        from alphainvest.inputs.files import check_cells, experiment_name
+        from alphainvest.tables.read import read_cells
 
-        names = ("p_value", "e_value", "group", "started_at", "finished_at", "day_first")
-        return read_tests(
-            file,
+        cells = read_cells(
+            file, self.sheet, self.query, self.header_row, self.separator, self.encoding
+        )
+        name = None if self.query else experiment_name(file)
+        return check_cells(cells, context, by, self.reading(columns), self.trusted(), name)
+
+    def reading(self, columns: Sequence[str] = ()) -> "Reading":
+        """What these options say about the columns and rows."""
+        from alphainvest.inputs.arrange import Reading
+
+        roles = ("p_value", "e_value", "group", "started_at", "finished_at")
+        return Reading(
+            named={role: getattr(self, role) for role in roles if getattr(self, role)},
             id=split_names(self.id),
             ignore=split_names(self.ignore),
+            columns=columns,
+            text_columns=split_names(self.text),
+            day_first=self.day_first,
+            decimal=self.decimal,
             shuffle=self.shuffle,
-            trust_context=self.trust_context,
-            **{name: getattr(self, name) for name in names},
-            **self._file_options(),
-            **wanted,
+            skip_missing=self.skip_missing,
         )
+
+    def trusted(self) -> list[str]:
+        """The guards that these options overrule."""
+        return split_names(self.trust) + ["context"] * self.trust_context
 
 
 def check_out(out: str | None, file: str | None = None, json: bool = False) -> None:
@@ -129,11 +158,9 @@ def load_history(settings: dict[str, Any], context: Sequence[str]) -> dict[str, 
         return settings
     from alphainvest.tables import read_tests
 
-    try:
+    with about("in the file given as history"):
         # The learner sees a history all at once, so its order cannot matter.
-        history = read_tests(str(settings["history"]), context=context, any_order=True)
-    except InputError as error:
-        raise type(error)(f"in the file given as history: {error}") from None
+        history = read_tests(str(settings["history"]), context=context, trust="order")
     return settings | {"history": history}
 
 

@@ -44,10 +44,10 @@ class Prior:
             present = [name for name in wanted if name in frame]
             if wanted and not present:
                 raise InputError(f"it has none of the context columns {shown(wanted)}")
-            table = check_tests(frame.drop(columns=["group", "batch"], errors="ignore"), present)
+            table = check_tests(frame.assign(group=None, batch=None), present, trust="order")
             rows = np.arange(len(table))[order_events(table, lags=False).rows]
             rows = rows[~np.isnan(table.p_value[rows])][-MAX_HISTORY_TESTS:]
-            table = check_tests(table.frame.iloc[rows], present)
+            table = check_tests(table.frame.iloc[rows], present, trust=True)
             ids = table.ids if "id" in frame else None
             return cls(ids, table.p_value.tolist(), list(table.records()))
         except InputError as error:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from alphainvest.inputs.values import shown
 from alphainvest.rules.events import Bools, Ints
+from alphainvest.wording import argument, shown
 
 
 def together(joined: Bools) -> Ints:
@@ -14,11 +14,11 @@ def together(joined: Bools) -> Ints:
     return counts
 
 
-def late_member(group: str, sibling: str) -> str:
+def late_member(group: str, sibling: str, column: str = "group") -> str:
     """Why a member cannot join its group."""
     return (
         f"group {shown(group)} cannot take another member, as {sibling} has already ended. "
         "A group's tests depend on each other, so all must start before any ends: "
-        "send them together, or, if they are independent, give them no common group"
-        " (for a file whose group column means something else: --ignore group)"
+        "send them together, or, if they are independent, give them no common group (in a table, "
+        f"set the column aside, as with {argument('ignore', [column], of='read_tests')})"
     )

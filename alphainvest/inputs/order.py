@@ -5,24 +5,20 @@ Where a table has several, the latest release counts, which is valid under each.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from alphainvest.errors import InputError
 from alphainvest.inputs.groups import late_member, together
-from alphainvest.inputs.table import (
-    ABANDONED,
-    INVALID,
-    MARKS,
-    RUNNING,
-    TestTable,
-    fail_at,
-    row_numbers,
-)
-from alphainvest.inputs.values import shown
+from alphainvest.inputs.names import ABANDONED, INVALID, MARKS, RUNNING
+from alphainvest.inputs.roles import TIMES, set_aside
 from alphainvest.rules.events import ABANDON, FINISH, KINDS, START, TEST, Bools, Ints, Usage
+from alphainvest.tables.rows import fail_at, row_numbers
+
+if TYPE_CHECKING:
+    from alphainvest.inputs.table import TestTable
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -44,63 +40,121 @@ class Order:
     usage: Usage = Usage(0)  # noqa: RUF009
 
 
-def order_events(table: TestTable, lags: bool = True) -> Order:
+def order_events(table: "TestTable", lags: bool = True) -> Order:
     """The events of a table. A live stream passes `lags=False`, as its lags outlast the call."""
-    frame, usage = table.frame, Usage(0)
-    for name, flag in MARKS.items():
-        usage |= flag if table.marked(name).any() else 0
-    started, finished = _times(frame, table.status)
+    if lags and "lag" in table.frame:
+        return find_order(table, lags=True)
+    return table.order
+
+
+def find_order(table: "TestTable", lags: bool) -> Order:
+    """Work the events out. `order_events` does so only once for a table."""
+    frame = table.frame
+    usage = _marked_usage(table)
+    started, finished = _times(table)
     overlaps = finished is not None or "decision_time" in frame or "lag" in frame
     if table.status is None and table.groups is None and not overlaps:
-        events = np.arange(TEST, KINDS * len(table), KINDS)
-        if started is None or bool((started[1:] >= started[:-1]).all()):
-            return Order(slice(None), events, usage=usage)
-        return Order(np.argsort(started, kind="stable"), events, usage=usage)
+        return _one_by_one(len(table), started, usage)
+
     status = np.zeros(len(table), np.int64) if table.status is None else table.status
-    rows = np.flatnonzero(status != INVALID)
-    if started is not None:
-        rows = rows[np.argsort(started[rows], kind="stable")]
+    rows, ties = _starts(table, status != INVALID, started, finished)
     tests = pd.DataFrame(index=pd.Index(row_numbers(frame)[rows], name="row"))
-    release = np.arange(1, len(rows) + 1)
+    own_start = np.arange(1, len(rows) + 1)
+    release = own_start
     if started is not None and finished is not None:
-        release = _release_by_time(started[rows], finished[rows], rows)
+        release = _release_by_time(started[rows], finished[rows], ties)
     if (decision_time := _counts(table, "decision_time", rows)) is not None:
         release = np.maximum(release, _release_by_decision_time(decision_time, tests))
     if (lag := _counts(table, "lag", rows)) is not None and lags:
         release = np.maximum(release, _release_by_lag(np.maximum(lag, 0), tests))
-        usage |= Usage.LAGS if (lag > 0).any() else 0
+        if (lag > 0).any():
+            usage |= Usage.LAGS
     release = np.where(status[rows] == RUNNING, len(rows), np.minimum(release, len(rows)))
+
     joined = shares = None
     if table.groups is not None:
         codes = table.groups.codes[rows]
-        joined = (codes >= 0) & (codes == np.roll(codes, 1)) & (np.arange(len(rows)) > 0)
+        joined = (codes >= 0) & _same_as_before(codes)
         if started is not None and finished is not None:
-            joined &= started[rows] == np.roll(started[rows], 1)
+            joined &= _same_as_before(started[rows])
         shares = together(joined)
         release = np.maximum(release, np.arange(len(rows)) + shares)
         firsts = codes[~joined & (codes >= 0)]
         scattered = np.bincount(firsts).max(initial=0) > 1
         if scattered:
-            _check_no_late_member(table.groups.values, codes, release, tests)
-        usage |= Usage.GROUPS if scattered or joined.any() else 0
-    usage |= Usage.OVERLAP if (release > np.arange(1, len(rows) + 1)).any() else 0
-    usage |= Usage.ABANDONS if (status == ABANDONED).any() else 0
-    usage |= Usage.PENDING if (status == RUNNING).any() else 0
-    by_finish = np.arange(len(rows)) if finished is None else np.lexsort((rows, finished[rows]))
+            _check_no_late_member(table, codes, release, tests)
+        if scattered or joined.any():
+            usage |= Usage.GROUPS
+
+    if (release > own_start).any():
+        usage |= Usage.OVERLAP
+    if (status == ABANDONED).any():
+        usage |= Usage.ABANDONS
+    if (status == RUNNING).any():
+        usage |= Usage.PENDING
+    by_finish = np.arange(len(rows)) if finished is None else np.lexsort((ties, finished[rows]))
     events = _events(release, by_finish, status[rows])
-    whole = len(rows) == len(table) and started is None
-    return Order(slice(None) if whole else rows, events, joined, shares, usage)
+    if np.array_equal(rows, np.arange(len(table))):
+        return Order(slice(None), events, joined, shares, usage)
+    return Order(rows, events, joined, shares, usage)
 
 
-def _times(frame: pd.DataFrame, status: Ints | None) -> tuple[Ints | None, Ints | None]:
+def _marked_usage(table: "TestTable") -> Usage:
+    usage = Usage(0)
+    for name, flag in MARKS.items():
+        if table.marked(name).any():
+            usage |= flag
+    return usage
+
+
+def _one_by_one(count: int, started: Ints | None, usage: Usage) -> Order:
+    events = np.arange(TEST, KINDS * count, KINDS)
+    if started is None or bool((started[1:] >= started[:-1]).all()):
+        return Order(slice(None), events, usage=usage)
+    return Order(np.argsort(started, kind="stable"), events, usage=usage)
+
+
+def _starts(
+    table: "TestTable", counted: Bools, started: Ints | None, finished: Ints | None
+) -> tuple[Ints, Ints]:
+    """The rows in order of start, and for each a number that orders the events of one moment."""
+    rows = np.flatnonzero(counted)
+    if started is not None and finished is None:
+        rows = rows[np.argsort(started[rows], kind="stable")]
+    if table.implied_groups and table.groups is not None:
+        rows = rows[_gathered(table.groups.codes[rows])]
+    ties = np.arange(len(rows))
+    if started is not None and finished is not None:
+        ties = np.argsort(started[rows], kind="stable")
+    return rows[ties], ties
+
+
+def _gathered(codes: Ints) -> Ints:
+    """The order in which each group's members follow its first."""
+    places = np.arange(len(codes))
+    first = np.full(codes.max(initial=0) + 2, _NEVER)
+    np.minimum.at(first, codes, places)
+    return np.argsort(np.where(codes < 0, places, first[codes]), kind="stable")
+
+
+def _same_as_before(values: Ints) -> Bools:
+    same = np.zeros(len(values), bool)
+    same[1:] = values[1:] == values[:-1]
+    return same
+
+
+def _times(table: "TestTable") -> tuple[Ints | None, Ints | None]:
     """Start and finish times as ranks on one scale. A single column only orders the tests."""
-    names = [name for name in ("started_at", "finished_at") if name in frame]
+    frame = table.frame
+    names = [name for name in TIMES if name in frame]
     if not names:
         return None, None
-    columns = [_moments(frame[name], name) for name in names]
-    counted = True if status is None else status != INVALID
+    columns = [frame[name] for name in names]
+    counted = True if table.status is None else table.status != INVALID
     if (undated := columns[0].isna().to_numpy() & counted).any():
-        fail_at(frame, undated, lambda _: f"{names[0]} is missing; give every test its time")
+        heading = table.heading(names[0])
+        advice = f"give every test its time, or set the column aside with {set_aside(heading)}"
+        fail_at(frame, undated, lambda _: f"{heading} is missing; {advice}")
     if len(names) == 1:
         times = columns[0].dt.tz_localize(None) if columns[0].dtype.kind == "M" else columns[0]
         return times.to_numpy(), None
@@ -115,26 +169,7 @@ def _times(frame: pd.DataFrame, status: Ints | None) -> tuple[Ints | None, Ints 
     return started, finished
 
 
-def _moments(column: "pd.Series[Any]", name: str) -> "pd.Series[Any]":
-    column = column.infer_objects()
-    if column.dtype.kind in "fiu":
-        return column
-    if column.dtype.kind == "M":
-        return pd.to_datetime(column, utc=True, cache=False)
-    times = pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
-    if (unread := (times.isna() & column.notna()).to_numpy()).any():
-        fail_at(
-            column,
-            unread,
-            lambda row: (
-                f"{name} is {shown(column.iloc[row])}; it must be a time, a number, "
-                "or text such as 2024-01-31 09:30"
-            ),
-        )
-    return times
-
-
-def _counts(table: TestTable, name: str, rows: Ints) -> Ints | None:
+def _counts(table: "TestTable", name: str, rows: Ints) -> Ints | None:
     """A column of whole numbers in order of start; −1 where a cell is empty."""
     values = table.numbers(name)
     if values is None:
@@ -147,12 +182,12 @@ def _counts(table: TestTable, name: str, rows: Ints) -> Ints | None:
     return counts
 
 
-def _release_by_time(started: Ints, finished: Ints, rows: Ints) -> Ints:
+def _release_by_time(started: Ints, finished: Ints, ties: Ints) -> Ints:
     # At one moment, events keep the order of their rows.
-    width = rows.max(initial=0) + 1
+    width = ties.max(initial=0) + 1
     latest = started.max(initial=0) + 1
-    ends = np.minimum(finished, latest) * width + rows
-    release: Ints = np.searchsorted(started * width + rows, ends, side="right")
+    ends = np.minimum(finished, latest) * width + ties
+    release: Ints = np.searchsorted(started * width + ties, ends, side="right")
     return release
 
 
@@ -185,11 +220,14 @@ def _release_by_lag(lag: Ints, tests: pd.DataFrame) -> Ints:
 
 
 def _check_no_late_member(
-    groups: list[str], codes: Ints, release: Ints, tests: pd.DataFrame
+    table: "TestTable", codes: Ints, release: Ints, tests: pd.DataFrame
 ) -> None:
+    assert table.groups is not None
+    groups, column = table.groups.values, table.heading(table.group_column)
+
     def problem(i: int) -> str:
         sibling = tests.index[(codes == codes[i]) & (release <= i)][0]
-        return late_member(groups[codes[i]], f"the one on row {sibling}")
+        return late_member(groups[codes[i]], f"the one on row {sibling}", column)
 
     earliest = np.full(len(groups) + 1, _NEVER)
     np.minimum.at(earliest, codes, release)

@@ -1,374 +1,336 @@
-"""A user's frame of tests as checked columns."""
+"""The one checked table of tests, which is the only bulk input of any call."""
 
-import difflib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from alphainvest.context.table import Context
-from alphainvest.errors import InputError
-from alphainvest.inputs import evidence
+from alphainvest.errors import InputError, about
+from alphainvest.inputs import cells, guards
+from alphainvest.inputs.arrange import Layout, Reading, arrange
 from alphainvest.inputs.evidence import Bounds, EvidenceColumns
-from alphainvest.inputs.values import (
-    LARGEST,
-    WEIGHTS,
-    check_amount,
-    check_cell,
-    check_key,
-    check_key_count,
-    check_name,
-    check_p_value,
-    shown,
-)
-from alphainvest.rules.events import Bools, Floats, Ints, Usage
-
-Rows: TypeAlias = "pd.DataFrame | pd.Series[Any]"
-
-_NO = ("", "no", "false", "0", "0.0")
-_CHUNK = 100_000
-FINISHED, RUNNING, ABANDONED, INVALID = range(4)
-_STATUSES = {"running": RUNNING, "invalid": INVALID}
-_STATUSES |= dict.fromkeys(("abandoned", "cancelled", "retracted"), ABANDONED)
-
-MARKS = {"peeked": Usage.PEEKING, "lagged": Usage.LAGS}
-"""Columns that mark the tests that weaken a guarantee in ways that the times do not show."""
-
-CONTEXT_PREFIX = "context."
-"""Marks the column of a context key that has the name of one of our own columns."""
-
-OWN_COLUMNS = (
-    *("id", "p_value", "e_value", "level", "rejected", "wealth", "status", "group", "batch"),
-    *("started_at", "finished_at", "decision_time", "lag", "stake", "position", "event"),
-    *("direction", "low", "high", "reason", "age", "other_context"),
-    *evidence.COLUMNS,
-    *WEIGHTS,
-    *MARKS,
-)
+from alphainvest.inputs.guards import Trust
+from alphainvest.inputs.names import ABANDONED as ABANDONED
+from alphainvest.inputs.names import CONTEXT_PREFIX as CONTEXT_PREFIX
+from alphainvest.inputs.names import FINISHED as FINISHED
+from alphainvest.inputs.names import INVALID as INVALID
+from alphainvest.inputs.names import MARKS as MARKS
+from alphainvest.inputs.names import OWN_COLUMNS as OWN_COLUMNS
+from alphainvest.inputs.names import RESULTS
+from alphainvest.inputs.names import RUNNING as RUNNING
+from alphainvest.inputs.order import Order, find_order
+from alphainvest.inputs.values import check_name
+from alphainvest.rules.events import Bools, Floats, Ints
+from alphainvest.tables import frames, presets
+from alphainvest.tables.rows import EMPTY, NO, answers, check_each, numbered
+from alphainvest.tables.rows import Labels as Labels
+from alphainvest.tables.rows import fail_at as fail_at
+from alphainvest.tables.rows import row_numbers as row_numbers
+from alphainvest.wording import argument, shown
 
 
 @dataclass(frozen=True)
-class Labels:
-    """A column with few distinct values: an index into them for each row, or −1 if missing."""
+class Origin:
+    """What was done to the input, for whoever reports on it.
 
-    codes: Ints
-    values: list[Any]
+    Attributes:
+        platform: The platform of which it is an export.
+        shuffle: The seed with which its rows were shuffled.
+        untested: How many rows were left out for want of a p-value.
+    """
 
-    def tolist(self) -> list[Any]:
-        """A value for each row; None where it is missing."""
-        cells: list[Any] = np.array([*self.values, None], object)[self.codes].tolist()
-        return cells
+    platform: str | None = None
+    shuffle: int | None = None
+    untested: int = 0
 
 
 @dataclass(frozen=True)
 class TestTable:
-    """Tests in the order of the input's rows."""
+    """Checked tests, in the order of the input's rows.
+
+    Attributes:
+        frame: The input, with the columns that play a role under their roles' names.
+        given: The input as results show it.
+        p_value: NaN for a test that has none; likewise `e_value`.
+        status: None if every test has finished.
+        evidence: None if the table has no effects.
+    """
 
     __test__ = False  # Its name would make pytest take it for a test.
 
     frame: pd.DataFrame
+    given: pd.DataFrame
+    layout: Layout
     p_value: Floats
     e_value: Floats | None
     status: Ints | None
-    groups: Labels | None
-    columns: dict[str, Any]
-    evidence: EvidenceColumns | None = None
+    evidence: EvidenceColumns | None
+    origin: Origin = field(default_factory=Origin)
 
     def __len__(self) -> int:
         return len(self.p_value)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The frame's column for each context key."""
+        return self.layout.context
+
+    def heading(self, name: Any) -> Any:
+        """The user's own name for one of the frame's columns."""
+        return self.layout.headings.get(name, name)
 
     @cached_property
     def ids(self) -> list[str]:
         """The checked ids."""
         if "id" not in self.frame:
-            raise InputError(f"a stored stream needs an 'id' column; {_has(self.frame)}")
-        cells = self.frame["id"].tolist()
-        ids = _each(check_name, cells, self.frame)
-        if ids != cells:  # 7 and "7" are one id
-            _check_ids(pd.Series(ids, self.frame.index))
-        return ids
+            way_out = argument("id", ["A", "B"], of="read_tests")
+            raise InputError(
+                "a stored stream needs an 'id' column, so that no test is ever counted twice; "
+                f"add one, or name the column or columns that make it up, as with {way_out}"
+            )
+        return check_each(check_name, self.frame["id"].tolist(), self.frame)
+
+    @cached_property
+    def group_column(self) -> Any:
+        """The frame's column that says which tests share data; None if there is none."""
+        for name in ("group", "batch"):
+            if name in self.frame and self.frame[name].notna().any():
+                return name
+        return self.layout.experiment
+
+    @property
+    def implied_groups(self) -> bool:
+        """Whether the groups are the table's experiments, which the user did not call groups."""
+        return self.layout.experiment is not None
+
+    @cached_property
+    def groups(self) -> Labels | None:
+        """Each row's group; None if no row has one."""
+        return None if self.group_column is None else cells.groups(self.frame[self.group_column])
+
+    @cached_property
+    def order(self) -> Order:
+        """The events that the times and groups imply. `order_events` adds any lags."""
+        return find_order(self, lags=False)
+
+    @cached_property
+    def streams(self) -> "list[Part]":
+        """The streams that the column `by` tells apart, in order of first row."""
+        by = self.layout.by
+        codes, names = pd.factorize(self.frame[by])
+        if (codes < 0).any():
+            advice = "say which stream the test belongs to"
+            fail_at(self.frame, codes < 0, lambda _: f"{self.heading(by)} is empty; {advice}")
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        whole, layout = numbered(self.frame), replace(self.layout, by=None)
+        parts = []
+        for name, rows in zip(names.tolist(), members, strict=False):
+            title = f"{self.heading(by)} {shown(name)}"
+            frame = whole.take(rows)
+            with about(title):
+                parts.append(Part(title, rows, _checked(frame, frame, layout, None, self.origin)))
+        return parts
 
     def with_results(self, columns: dict[str, Any]) -> pd.DataFrame:
         """The input with result columns. One of its own with such a name gains `_input`."""
         own = {
-            _spare(self.frame, name) if name in columns else name: column
-            for name, column in self.frame.items()
+            _spare(self.given, name) if name in columns else name: column
+            for name, column in self.given.items()
         }
-        if "p_value" in own and own["p_value"].dtype == float:
+        for name in ("p_value", "e_value"):
             # The checked copy, so that the result shares no memory with the caller's array.
-            columns = {"p_value": self.p_value} | columns
-        return pd.DataFrame(own | columns, self.frame.index, copy=False)
+            if name in self.frame and (name not in own or own[name].dtype == float):
+                own[name] = getattr(self, name)
+        return pd.DataFrame(own | columns, self.given.index, copy=False)
 
     def marked(self, name: str) -> Bools:
         """The rows with anything but no, false, 0 or nothing in an optional column."""
         if name not in self.frame:
             return np.zeros(0, bool)
-        marks = _labels(self.frame[name], lambda cell: str(cell).strip().lower() not in _NO)
-        return np.array([*marks.values, False], bool)[marks.codes]
+        return ~np.isin(answers(self.frame[name]), (NO, EMPTY))
 
     def numbers(self, name: str) -> Floats | None:
         """An optional column of numbers that are not negative; NaN where a cell is empty."""
-        if name not in self.frame:
-            return None
-        return _amounts(self.frame, name)
+        return cells.amounts(self.frame, name)
 
-    def context(self) -> Context:
-        """The context as the learner takes it."""
-        context = Context.blank(len(self), sorted(self.columns))
+    @cached_property
+    def context_columns(self) -> dict[str, Any]:
+        """Each context key, in order, with its cells as an array of numbers or as Labels."""
+        keys = sorted(self.columns)
+        return {key: cells.context_column(self.frame[self.columns[key]], key) for key in keys}
+
+    def context(self, keys: Sequence[str] | None = None) -> Context:
+        """The context as the learner takes it, or only some of its keys."""
+        context = Context.blank(len(self), sorted(self.columns if keys is None else keys))
         labels: list[list[str]] = []
         for j, key in enumerate(context.keys):
-            column = _context_column(self.frame[self.columns[key]], key)
-            if isinstance(column, Labels):
-                texts = [value for value in column.values if isinstance(value, str)]
-                code: dict[Any, int] = {text: i for i, text in enumerate(texts)}
-                cells = [*column.values, None]
-                numbers = [np.nan if isinstance(cell, str) else cell for cell in cells]
-                context.numbers[:, j] = np.array(numbers, float)[column.codes]
-                context.codes[:, j] = np.array([code.get(cell, -1) for cell in cells])[column.codes]
-                labels.append(list(texts))
-            else:
+            column = self.context_columns[key]
+            if not isinstance(column, Labels):
                 context.numbers[:, j] = column
                 labels.append([])
+                continue
+            texts = [value for value in column.values if isinstance(value, str)]
+            code: dict[Any, int] = {text: i for i, text in enumerate(texts)}
+            values = [*column.values, None]
+            numbers = [np.nan if isinstance(value, str) else value for value in values]
+            context.numbers[:, j] = np.array(numbers, float)[column.codes]
+            context.codes[:, j] = np.array([code.get(value, -1) for value in values])[column.codes]
+            labels.append(texts)
         return Context(context.keys, context.numbers, context.codes, tuple(labels))
 
     def records(self) -> list[dict[str, float | str]]:
         """Each row's context as `check_context` would give it."""
         records: list[dict[str, float | str]] = [{} for _ in range(len(self))]
-        for key in sorted(self.columns):
-            column = _context_column(self.frame[self.columns[key]], key)
+        for key, column in self.context_columns.items():
             for record, cell in zip(records, column.tolist(), strict=True):
                 if cell is not None and cell == cell:
                     record[key] = cell
         return records
 
 
-def check_tests(tests: Any, context: Any = None, *, bounds: Bounds | None = None) -> TestTable:
-    """Check a frame of tests, or an array of p-values.
+class Part(NamedTuple):
+    """One stream of a table that holds several."""
 
-    `context` names columns, or is itself an array or frame with a row for each test.
+    title: str
+    rows: Ints
+    table: TestTable
+
+
+def check_tests(
+    tests: Any,
+    context: Any = None,
+    *,
+    trust: Trust = (),
+    by: Any = None,
+    bounds: Bounds | None = None,
+    reading: Reading | None = None,
+    name: str | None = None,
+) -> TestTable:
+    """Find a table's columns, check their cells, and run the guards.
+
+    Args:
+        tests: A frame of tests, an array of p-values or a platform's export. A table that is
+            already checked is returned as it is.
+        context: The columns that a learner may use, or an array or frame with a row for each test.
+        trust: The guards to overrule: "order", "context", both in a list, or True for all.
+        by: The column that tells several streams apart.
+        bounds: The intervals of the tests' effects, at any level.
+        reading: What the user says about the columns and rows.
+        name: The experiment, for an export that names none.
+
+    >>> table = check_tests({"Test ID": ["a", "b"], "P-Value": [0.01, 0.5]})
+    >>> table.ids, table.p_value.tolist()
+    (['a', 'b'], [0.01, 0.5])
     """
     if isinstance(tests, TestTable):
         return tests
-    frame = as_frame(tests)
+    trusted = guards.check_trust(trust)
+    reading = reading or Reading()
+    given, platform = as_frame(tests), None
+    if not reading.named.keys() & {"p_value", "e_value"}:
+        export = presets.read_export(given, name, reading.day_first)
+        if export is not None:
+            given, platform = export, export.attrs["platform"]
     if np.ndim(context) == 2:
-        frame, context = _join_context(frame, pd.DataFrame(context))
-    if "p_value" not in frame and "e_value" not in frame:
-        raise InputError(f"there is no 'p_value' column; {_has(frame)}")
-    if "id" in frame:
-        _check_ids(frame["id"])
-    p_value = _p_values(frame)
-    e_value = _amounts(frame, "e_value") if "e_value" in frame else None
-    missing = np.isnan(p_value) & (True if e_value is None else np.isnan(e_value))
-    group = next((name for name in ("group", "batch") if name in frame), None)
-    return TestTable(
-        frame,
-        p_value,
-        e_value,
-        _statuses(frame, missing) if missing.any() else None,
-        None if group is None else _groups(frame[group], group),
-        _context_columns(frame, context),
-        _evidence(frame, bounds),
-    )
+        given, context = _join_context(given, pd.DataFrame(context))
+    # Labels that were decided before, as in a stream's history, are past correcting.
+    as_spelt = "context" in trusted or all(result in given for result in RESULTS)
+    frame, layout = arrange(given, context, by, reading, as_spelt)
+    if reading.is_text:
+        given = frame
 
-
-def _evidence(frame: pd.DataFrame, bounds: Bounds | None) -> EvidenceColumns | None:
-    """None if the table has no effects. A column of words that is named effect is no evidence."""
-    present = [name for name in evidence.NUMBERS if name in frame]
-    present = [name for name in present if frame[name].infer_objects().dtype.kind in "fiu"]
-    if "effect" not in present and "relative_effect" not in present:
-        return None
-    numbers = {name: np.full(len(frame), np.nan) for name in evidence.NUMBERS}
-    for name in present:
-        column = frame[name].to_numpy(float, na_value=np.nan)
-        numbers[name] = np.where(np.isinf(column), np.nan, column)
-    numbers["null_value"] = np.nan_to_num(numbers["null_value"])
-    better = np.ones(len(frame), np.int64)
-    if "higher_is_better" in frame:
-        signs = _labels(frame["higher_is_better"], lambda c: -1 if str(c).lower() in _NO else 1)
-        better = np.array([*signs.values, 0])[signs.codes]
-    method = np.full(len(frame), None, object)
-    if "method" in frame:
-        method = np.array(_labels(frame["method"], str).tolist(), object)
-    return EvidenceColumns(**numbers, better=better, method=method, bounds=bounds)
+    table = _checked(frame, given, layout, bounds, Origin(platform), reading.skip_missing)
+    if reading.skip_missing and table.status is not None:
+        table = _tested_rows(table, table.status)
+    if reading.shuffle is not None:
+        table = _take(table, _shuffled(table, reading.shuffle), shuffle=reading.shuffle)
+        trusted |= {"order"}
+    if not as_spelt:
+        guards.refuse_misspelt(table, reading.text_columns)
+    if "context" not in trusted:
+        guards.refuse_outcome(table)
+    if "order" not in trusted:
+        guards.refuse_sorted(table)
+    return table
 
 
 def as_frame(tests: Any) -> pd.DataFrame:
-    """A frame from a frame, a list of records, a dict of columns or a sequence of p-values."""
-    if hasattr(tests, "to_pandas"):
-        tests = tests.to_pandas()
-    if not isinstance(tests, pd.DataFrame):
-        if isinstance(tests, str | bytes) or not isinstance(tests, Iterable):
-            raise InputError(
-                f"the tests are {shown(tests)}; give a DataFrame or an array of p-values "
-                "(alphainvest.tables.read_tests reads a file)"
-            )
-        records = isinstance(tests, Sequence) and len(tests) > 0 and isinstance(tests[0], dict)
-        try:
-            columns = tests if records or isinstance(tests, dict) else {"p_value": tests}
-            tests = pd.DataFrame(columns, copy=False)
-        except (ValueError, TypeError) as error:
-            raise InputError(f"the tests do not form a table or one column: {error}") from None
-    if not tests.columns.is_unique:
-        twice = tests.columns[tests.columns.duplicated()][0]
-        raise InputError(f"there are two columns named {twice!r}; rename or drop one")
-    frame: pd.DataFrame = tests
-    return frame
+    """A frame from any table of tests, or from a sequence of p-values."""
+    return tests.frame if isinstance(tests, TestTable) else frames.as_frame(tests, "p_value")
 
 
-def row_numbers(rows: Rows) -> Any:
-    """What users call the rows: their numbers in the file if the index holds those, else from 1."""
-    return rows.index if rows.index.name == "row" else pd.RangeIndex(1, len(rows) + 1)
+def _checked(
+    frame: pd.DataFrame,
+    given: pd.DataFrame,
+    layout: Layout,
+    bounds: Bounds | None,
+    origin: Origin,
+    skip_missing: bool = False,
+) -> TestTable:
+    if "id" in frame and layout.by is None:
+        cells.check_ids(frame["id"])
+    p_value, e_value = cells.p_values(frame), cells.amounts(frame, "e_value")
+    missing = _without_result(p_value, e_value)
+    status = cells.statuses(frame, missing) if missing.any() else None
+    evidence = cells.evidence_columns(frame, bounds)
+    table = TestTable(frame, given, layout, p_value, e_value, status, evidence, origin)
+    if status is not None and not skip_missing:
+        _refuse_missing(table, missing & (status == FINISHED))
+    return table
 
 
-def fail_at(rows: Rows, bad: Bools, message: Callable[[int], str]) -> NoReturn:
-    """Raise an error about the first bad row."""
-    row = int(np.argmax(bad))
-    raise InputError(f"row {row_numbers(rows)[row]}: {message(row)}")
+def _without_result(p_value: Floats, e_value: Floats | None) -> Bools:
+    return np.isnan(p_value) if e_value is None else np.isnan(p_value) & np.isnan(e_value)
+
+
+def _refuse_missing(table: TestTable, missing: Bools) -> None:
+    if not missing.any():
+        return
+    name = table.heading("p_value" if "p_value" in table.frame else "e_value")
+    others = int(missing.sum()) - 1
+    more = f", here and in {others:,} more" if others else ""
+    units = " if it holds units or a note" if missing[0] and not others else ""
+    skip = argument("skip_missing", True, of="read_tests")
+    message = (
+        f"{name} is missing{more}. Fill it in, delete the row{units}, or leave such rows "
+        f"untested with {skip}. If the test gave no result, write running, abandoned or invalid "
+        "in a column named status"
+    )
+    fail_at(table.frame, missing, lambda _: message)
+
+
+def _tested_rows(table: TestTable, status: Ints) -> TestTable:
+    untested = _without_result(table.p_value, table.e_value) & (status == FINISHED)
+    if untested.all():
+        raise InputError("no row has a p-value, so there is nothing to test")
+    return _take(table, np.flatnonzero(~untested), untested=int(untested.sum()))
+
+
+def _shuffled(table: TestTable, seed: int) -> Ints:
+    """The rows in a random order that keeps each group's rows together."""
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"{argument('shuffle', seed)} is no seed; give a whole number, 0 or more")
+    random = np.random.default_rng(seed)
+    count = len(table)
+    rows = random.permutation(count)
+    if table.groups is None:
+        return rows
+    codes = np.where(table.groups.codes < 0, count + np.arange(count), table.groups.codes)
+    return rows[np.argsort(random.permutation(2 * count)[codes[rows]], kind="stable")]
+
+
+def _take(table: TestTable, rows: Ints, **done: Any) -> TestTable:
+    frame = numbered(table.frame).take(rows)
+    given = frame if table.given is table.frame else table.given.take(rows)
+    return _checked(frame, given, table.layout, None, replace(table.origin, **done))
 
 
 def _spare(frame: pd.DataFrame, name: Any) -> Any:
     return _spare(frame, f"{name}_input") if name in frame else name
-
-
-def _has(frame: pd.DataFrame) -> str:
-    return f"the columns are {', '.join(map(str, frame.columns[:40]))}"
-
-
-def _each(
-    check: Callable[[Any], Any], values: list[Any], rows: Rows, codes: Any = None
-) -> list[Any]:
-    """Checked values: one for each row, or with `codes`, the distinct ones that those point to."""
-    checked: list[Any] = []
-    try:
-        checked.extend(map(check, values))
-    except InputError as error:
-        row = len(checked) if codes is None else np.argmax(codes == len(checked))
-        raise type(error)(f"row {row_numbers(rows)[row]}: {error}") from None
-    return checked
-
-
-def _check_ids(ids: "pd.Series[Any]") -> None:
-    empty = np.asarray(ids.array.isna())
-    if ids.dtype.kind in "OU" and not empty.any():
-        empty = np.asarray(ids.array == "", bool)
-    if empty.any():
-        fail_at(ids, empty, lambda _: "id is empty; give it some text")
-    if _may_repeat(ids) and not ids.is_unique:
-        fail_at(
-            ids,
-            ids.duplicated().to_numpy(),
-            lambda row: (
-                f"id {shown(ids.iloc[row])} is also on row "
-                f"{row_numbers(ids)[np.argmax(ids == ids.iloc[row])]}; each test needs its own id"
-            ),
-        )
-
-
-def _may_repeat(ids: "pd.Series[Any]") -> bool:
-    """Sorted hashes rule out repeats in a fraction of the memory of a table of the ids."""
-    hashes = np.empty(len(ids), np.int64)
-    for first in range(0, len(ids), _CHUNK):
-        part = ids.array[first : first + _CHUNK].tolist()
-        try:
-            hashes[first : first + _CHUNK] = np.fromiter(map(hash, part), np.int64, len(part))
-        except TypeError:
-            _each(check_name, ids.tolist(), ids)
-    hashes.sort()
-    return bool((hashes[1:] == hashes[:-1]).any())
-
-
-def _floats(frame: pd.DataFrame, name: str, check: Callable[[Any], float]) -> Floats:
-    column = frame[name]
-    if column.dtype.kind in "fiu":
-        numbers: Floats = column.to_numpy(float, na_value=np.nan) + 0.0
-        return numbers
-    cells = column.astype(object).where(column.notna(), None).tolist()
-    return np.array(_each(lambda v: np.nan if v is None else check(v), cells, frame), float)
-
-
-def _p_values(frame: pd.DataFrame) -> Floats:
-    if "p_value" not in frame:
-        return np.full(len(frame), np.nan)
-    p = _floats(frame, "p_value", check_p_value)
-    if (bad := (p < 0) | (p > 1)).any():
-        fail_at(frame, bad, lambda row: f"p_value is {p[row]}; it must be a number between 0 and 1")
-    return p
-
-
-def _amounts(frame: pd.DataFrame, name: str) -> Floats:
-    values = _floats(frame, name, lambda value: check_amount(value, name))
-    if (values < 0).any():
-        fail_at(
-            frame,
-            values < 0,
-            lambda row: f"{name} is {values[row]}; it must be a number, 0 or more",
-        )
-    return np.minimum(values, LARGEST)
-
-
-def _statuses(frame: pd.DataFrame, missing: Bools) -> Ints:
-    status = np.zeros(len(frame), np.int64)
-    if "status" in frame:
-        words = frame["status"][missing].tolist()
-        status[missing] = [_STATUSES.get(str(word).strip().lower(), FINISHED) for word in words]
-    if (bad := missing & (status == FINISHED)).any():
-        name = "p_value" if "p_value" in frame else "e_value"
-        fail_at(
-            frame,
-            bad,
-            lambda _: (
-                f"{name} is missing (NaN); give it a value, or give the row "
-                "the status running, abandoned or invalid"
-            ),
-        )
-    return status
-
-
-def _labels(column: "pd.Series[Any]", check: Callable[[Any], Any]) -> Labels:
-    try:
-        codes, distinct = pd.factorize(column)
-    except (TypeError, UnicodeError):  # a list or the like in a cell, which `check` will name
-        codes, distinct = np.arange(len(column)), pd.Index(column, tupleize_cols=False)
-    values = _each(check, list(distinct), column, codes)
-    return Labels(codes.astype(np.int64), values)
-
-
-def _groups(column: "pd.Series[Any]", name: str) -> Labels:
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
-        codes, numbers = pd.factorize(column.to_numpy())
-        return Labels(codes.astype(np.int64), list(map(str, numbers.tolist())))
-    found = _labels(column, lambda value: None if value == "" else check_name(value, name))
-    # 7 and "7" are one group.
-    codes, distinct = pd.factorize(np.array([*found.values, None], object))
-    return Labels(codes[found.codes].astype(np.int64), list(distinct))
-
-
-def _context_column(column: "pd.Series[Any]", key: str) -> Any:
-    plain = isinstance(column.dtype, np.dtype)
-    if column.dtype.kind == "f":
-        numbers = column.to_numpy(float, na_value=np.nan)
-        return np.where(np.isinf(numbers), np.nan, numbers)
-    if plain and column.dtype.kind in "biu" and not (column.astype(float).abs() > 2**53).any():
-        return column.to_numpy()
-    return _labels(column, lambda value: check_cell(value, key))
-
-
-def _context_columns(frame: pd.DataFrame, context: Any) -> dict[str, Any]:
-    names = [context] if isinstance(context, str) else [] if context is None else context
-    if not isinstance(names, Iterable) or isinstance(names, dict):
-        raise InputError(f"context is {shown(context)}; it must be a list of column names")
-    columns = {}
-    for name in names:
-        if not isinstance(name, str | int | np.integer) or name not in frame:
-            close = difflib.get_close_matches(str(name), list(map(str, frame.columns)), n=1)
-            hint = f"did you mean '{close[0]}'? " if close else ""
-            raise InputError(f"there is no column {shown(name)}; {hint}{_has(frame)}")
-        columns[check_key(str(name).removeprefix(CONTEXT_PREFIX))] = name
-    check_key_count(len(columns))
-    return columns
 
 
 def _join_context(frame: pd.DataFrame, context: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.errors import InputError
-from alphainvest.inputs.table import check_tests, fail_at
+from alphainvest.errors import InputError, refuse_misspelt_keywords
+from alphainvest.inputs.guards import Trust
+from alphainvest.inputs.table import check_tests
 from alphainvest.inputs.values import shown
 from alphainvest.offline.lineup import (
     Rules,
@@ -20,11 +21,9 @@ from alphainvest.offline.lineup import (
 from alphainvest.records import Progress
 from alphainvest.rules import make_rule
 from alphainvest.rules.events import Bools, Floats
+from alphainvest.tables import find_column
+from alphainvest.tables.rows import EMPTY, NO, YES, answers, fail_at
 
-_TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), 1),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), 0),
-}
 _COUNTS = ("discoveries", "above_alpha", "true_discoveries", "false_discoveries")
 
 
@@ -36,6 +35,7 @@ def compare(
     seed: int = 0,
     *,
     truth: Any = None,
+    trust: Trust = (),
     progress: Progress | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -45,9 +45,14 @@ def compare(
     rule found most would void the guarantee.
 
     Args:
-        frame: As for `replay`.
+        frame: The tests, as for `replay`.
         rules: Names, "all", or labels with settings: `{"short": {"rule": "paced", "horizon": 9}}`.
+        alpha: The error target.
+        context: The columns that a rule may learn from, or an array with a row for each test.
+        seed: The same seed gives the same result.
         truth: The column, or an array, that says which effects are real. By default `truth`.
+        trust: The guards to overrule: "order", "context", both in a list, or True for all.
+        progress: Called after each rule with how many are done, and how many there are.
         options: Each goes to every rule that has it.
 
     Returns:
@@ -58,9 +63,10 @@ def compare(
     >>> compare([1e-6, 0.04, 0.5], ["lord++"])[["rule", "discoveries"]].values.tolist()
     [['lord++', 1], ['no correction', 2], ['offline BH', 1]]
     """
+    refuse_misspelt_keywords(compare, options)
     alpha = make_rule("paced", alpha=alpha, seed=seed).alpha
     entries = line_up(rules, alpha, seed, options)
-    table = check_tests(frame, context)
+    table = check_tests(frame, context, trust=trust)
     p = p_values(table)
     real = read_truth(table.frame, truth, p)
     verdicts = [*decide_each(table, entries, progress), *references(p, alpha)]
@@ -105,29 +111,21 @@ def read_truth(frame: pd.DataFrame, truth: Any, p: Floats) -> Bools | None:
     if name is None:
         return None
     if isinstance(name, str):
-        if name not in frame:
-            columns = ", ".join(map(str, frame.columns[:40]))
-            raise InputError(f"there is no column {shown(name)}; the columns are {columns}")
-        column = frame[name]
+        column = frame[find_column(frame, name)]
     elif np.shape(truth) == (len(frame),):
         name, column = "truth", pd.Series(np.asarray(truth))
     else:
         raise InputError(f"truth must name a column, or have {len(frame):,} values, one a test")
-    codes, labels = pd.factorize(column)
-    meanings = np.array([*(_TRUTHS.get(str(label).strip().lower(), -1) for label in labels), -1])
-    real = np.where(np.isnan(p), 0, meanings[codes])
-    if truth is None and (meanings < 0).all():
+    said = answers(column)
+    if truth is None and not np.isin(said, (YES, NO)).any():
         return None  # A column that merely has that name.
-    if (real < 0).any():
-        fail_at(
-            frame,
-            real < 0,
-            lambda row: (
-                f"{name} is {'empty' if codes[row] < 0 else shown(column.iloc[row])}; "
-                "it must be true or 1 for a real effect, and false or 0 for none"
-            ),
-        )
-    return real.astype(bool)
+    if (unread := ~np.isin(said, (YES, NO)) & ~np.isnan(p)).any():
+        row = int(unread.argmax())
+        cell = "empty" if said[row] == EMPTY else shown(column.iloc[row])
+        advice = "it must be true or 1 for a real effect, and false or 0 for none"
+        fail_at(frame, unread, lambda _: f"{name} is {cell}; {advice}")
+    real: Bools = (said == YES) & ~np.isnan(p)
+    return real
 
 
 def _usual_truth(frame: pd.DataFrame) -> str | None:

@@ -1,6 +1,7 @@
 """Decide a whole history at once, exactly as a live stream would have."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,15 @@ from alphainvest.context.learning import Model, Past
 from alphainvest.context.table import Context
 from alphainvest.engine.decider import Decider, EventBatch, fit, past_in_batch
 from alphainvest.engine.prior import Prior
+from alphainvest.errors import about, refuse_misspelt_keywords
+from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.order import Order, order_events
-from alphainvest.inputs.table import TestTable, check_tests
+from alphainvest.inputs.table import Part, TestTable, check_tests
 from alphainvest.inputs.values import WEIGHTS
-from alphainvest.records import Progress
+from alphainvest.offline.parallel import spread
+from alphainvest.records import Guarantee, Progress
 from alphainvest.rules import DEFAULT_RULE, Rule, make_rule
-from alphainvest.rules.events import KINDS, Floats
+from alphainvest.rules.events import KINDS, Floats, Usage
 
 
 def replay(
@@ -24,7 +28,11 @@ def replay(
     context: Any = None,
     seed: int = 0,
     *,
+    by: Any = None,
     history: Any = None,
+    trust: Trust = (),
+    jobs: int | None = None,
+    dask: Any = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -32,32 +40,89 @@ def replay(
 
     Args:
         frame: Has `p_value` or `e_value`, and optionally `id`, `group`, `batch`, `started_at`,
-            `finished_at`, `decision_time`, `lag`, `prior_weight`, `penalty_weight` and `status`.
+            `finished_at`, `decision_time`, `lag`, `prior_weight`, `penalty_weight` and `status`,
+            under these names or their usual others. It may be a platform's export.
+        rule: The rule's name.
+        alpha: The error target.
         context: The columns that the rule may learn from, or an array with a row for each test.
+        seed: The same seed gives the same result.
+        by: A column whose every value is a stream with its own wealth. The error target then
+            holds for each stream alone.
         history: A frame or stream of other, earlier tests for the learner to start from.
+        trust: The guards to overrule: "order", "context", both in a list, or True for all.
+        jobs: How many processes share the streams of `by`. By default all cores, unless the work
+            proves short.
+        dask: A `distributed.Client` or a scheduler's address, to work on that cluster instead.
+        progress: Called now and then with how much is done, and how much there is in all.
         options: The rule's own, such as `horizon` or `guarantee`.
 
     Returns:
         The input's rows in their order, with `level`, `rejected` and `wealth`. An input column
         with such a name is kept with the suffix `_input`. `attrs` has `rule`, `alpha`, `tests`,
-        `guarantee`, and `features`: how useful the learner found each context column.
+        `guarantee`, and `features`: how useful the learner found each context column. With `by`
+        it also has `by` and `streams`, their number; the guarantee is then the weakest of any
+        stream, and the features are their mean.
 
     >>> replay([0.0001, 0.3, 0.04], rule="paced").rejected.tolist()
     [True, False, False]
     """
+    refuse_misspelt_keywords(replay, options)
     made = make_rule(rule, alpha=alpha, seed=seed, **options)
-    table = check_tests(frame, context)
-    order = order_events(table)
-    columns, features = decide(made, table, order, history, progress)
-    result = table.with_results(columns)
-    result.attrs = {
-        "rule": made.name,
-        "alpha": made.alpha,
-        "tests": len(table),
-        "guarantee": made.promise(order.usage),
-        "features": features,
-    }
+    table = check_tests(frame, context, trust=trust, by=by)
+    facts: dict[Any, Any] = {"rule": made.name, "alpha": made.alpha, "tests": len(table)}
+    if table.layout.by is None:
+        found = _replay_one(made, table, history, progress)
+    else:
+        found = _replay_streams(made, table, history, jobs, dask, progress)
+        facts |= {"by": table.layout.by if by is None else by, "streams": len(table.streams)}
+    result = table.with_results(found.columns)
+    result.attrs = facts | {"guarantee": found.guarantee, "features": found.features}
     return result
+
+
+class _Replayed(NamedTuple):
+    columns: dict[str, Any]
+    guarantee: Guarantee
+    features: dict[Any, float]
+
+
+def _replay_one(
+    rule: Rule, table: TestTable, history: Any, progress: Progress | None = None
+) -> _Replayed:
+    order = order_events(table)
+    columns, features = decide(rule, table, order, history, progress)
+    return _Replayed(columns, rule.promise(order.usage), features)
+
+
+def _replay_streams(
+    rule: Rule,
+    table: TestTable,
+    history: Any,
+    jobs: int | None,
+    dask: Any,
+    progress: Progress | None,
+) -> _Replayed:
+    if not table.streams:
+        return _replay_one(rule, table, history)
+    if history is not None:
+        history = _read_history(history, table)  # A stream cannot go to a worker.
+    parts = spread(partial(_replay_part, rule, history), table.streams, jobs, dask, progress)
+    places = np.argsort(np.concatenate([stream.rows for stream in table.streams]))
+    columns = {
+        name: np.concatenate([part.columns[name] for part in parts])[places]
+        for name in parts[0].columns
+    }
+    # Overlap, groups and the like can only weaken what an unused rule promises.
+    best = rule.promise(Usage(0))
+    weaker = [part.guarantee for part in parts if part.guarantee != best]
+    weakest = min(weaker, key=lambda found: found.controls == best.controls, default=best)
+    features = pd.DataFrame([part.features for part in parts]).fillna(0).mean()
+    return _Replayed(columns, weakest, features.sort_values(ascending=False).to_dict())
+
+
+def _replay_part(rule: Rule, history: Prior | None, stream: Part) -> _Replayed:
+    with about(stream.title):
+        return _replay_one(rule, stream.table, history)
 
 
 def decide(
@@ -99,9 +164,15 @@ class _Fitted:
 
 def _prior(decider: Decider, history: Any, table: TestTable) -> Past | None:
     decider.require_learner()
-    prior = Prior.read(history, list(table.columns.values()))
+    prior = _read_history(history, table)
     prior.check_apart(table.ids if "id" in table.frame else None, table.p_value)
     return prior.past
+
+
+def _read_history(history: Any, table: TestTable) -> Prior:
+    if isinstance(history, Prior):
+        return history
+    return Prior.read(history, list(table.columns.values()))
 
 
 def _batch(decider: Decider, table: TestTable, order: Order) -> EventBatch:

@@ -75,7 +75,7 @@ def _run(
     """Each rule's true discoveries, false discoveries and real effects, and what it says."""
     random = np.random.default_rng([seed, run])
     tests = programme.draw(random)
-    table = check_tests(tests, CONTEXT if programme.context else None)
+    table = check_tests(tests, CONTEXT if programme.context else None, trust=True)
     # The guarantees average over a rule's coins too, so each history has its own.
     coins = int(random.integers(2**53))
     verdicts = decide_each(table, [_with_seed(entry, coins) for entry in entries])

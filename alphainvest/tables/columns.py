@@ -1,14 +1,17 @@
 """Columns found by the names that people give them."""
 
+import difflib
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import pandas as pd
 
 from alphainvest.errors import InputError
 from alphainvest.wording import listed as listed
+from alphainvest.wording import shown
 
 ROW_NAMES = "row_name"
 """The name given to a first column that has no heading, as R and pandas write one."""
@@ -16,6 +19,7 @@ ROW_NAMES = "row_name"
 _REPEAT = re.compile(r" \(\d+\)$")
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: object) -> str:
     """A name without its letter case, spaces and punctuation.
 
@@ -41,8 +45,15 @@ def find_column(frame: "pd.DataFrame | Sequence[str]", name: str) -> str:
     if len(found) > 1:
         raise InputError(f"'{name}' could be any of the columns {listed(found)}; name one exactly")
     if not found:
-        raise InputError(f"there is no column '{name}'; the columns are {listed(columns)}")
+        raise no_column(name, columns)
     return found[0]
+
+
+def no_column(name: object, columns: Sequence[object]) -> InputError:
+    """The error for a column that a table lacks."""
+    close = difflib.get_close_matches(str(name), list(map(str, columns)), n=1)
+    hint = f"did you mean {shown(close[0])}? " if close else ""
+    return InputError(f"there is no column {shown(name)}; {hint}the columns are {listed(columns)}")
 
 
 def unique_names(headings: Sequence[str]) -> list[str]:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from alphainvest.errors import InputError
 from alphainvest.tables.cells import Column, from_series
 from alphainvest.tables.values import place, readings, series_text, without_missing
+from alphainvest.wording import argument
 
 _UTC = pa.timestamp("us", "UTC")
 _YEAR_LAST = r"(?P<a>\d{1,2})[/.\-] ?(?P<b>\d{1,2})[/.\-] ?(?P<year>\d{4}|\d{2})(?P<rest>$|[ T,].*)"
@@ -60,7 +61,7 @@ def serial_dates(series: "pd.Series[Any]") -> "pd.Series[Any]":
 def _parse_plain(series: "pd.Series[Any]") -> "pd.Series[Any] | None":
     """Times that are already times, or numbers, or ISO 8601; None for any other spelling."""
     if pd.api.types.is_datetime64_any_dtype(series):
-        return pd.to_datetime(series, utc=True)
+        return pd.to_datetime(series, utc=True, cache=False)
     if pd.api.types.is_numeric_dtype(series):
         return series
     text = series_text(series)
@@ -94,7 +95,7 @@ def _find_order(columns: "list[tuple[pd.Series[Any], Column]]") -> bool:
     if shown.keys() == {"open"}:
         raise InputError(
             f"{shown['open']}, and no date shows whether the day or the month comes first; "
-            "say which with --day-first or --month-first"
+            f"say which with {argument('day_first', True)} or {argument('day_first', False)}"
         )
     return "day" in shown
 

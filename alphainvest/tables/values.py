@@ -20,6 +20,9 @@ from alphainvest.tables.cells import (
     text_bytes,
     whole_if_possible,
 )
+from alphainvest.tables.rows import ANSWERS
+from alphainvest.tables.rows import place as place
+from alphainvest.wording import PADDING, argument
 
 MISSING = pa.array(
     [
@@ -52,7 +55,9 @@ def decimal_mark(name: str | None) -> str | None:
     """The character for "point" or "comma"."""
     marks = {None: None, ".": ".", ",": ",", "point": ".", "comma": ","}
     if name not in marks:
-        raise InputError(f"--decimal is '{name}'; it must be point or comma")
+        raise InputError(
+            f"{argument('decimal', name)} is no decimal mark; it must be point or comma"
+        )
     return marks[name]
 
 
@@ -63,7 +68,7 @@ def tidy(text: Column) -> Column:
         (np.frombuffer(p, np.int8).min(initial=127) for p in text_bytes(text)), default=127
     )
     if lowest <= ord(" "):
-        text = pc.utf8_trim_whitespace(pc.utf8_trim(text, "\0\ufeff\u200b"))
+        text = pc.utf8_trim(text, PADDING)
     if lowest < 0:
         text = _normalise(text, "NFC")
     if pc.min(pc.binary_length(text)).as_py() == 0:
@@ -161,14 +166,16 @@ def flags_as_numbers(series: "pd.Series[Any]") -> "pd.Series[Any]":
     """
     if pd.api.types.is_numeric_dtype(series):
         return series
+    words = [word for word in ANSWERS if len(word) > 1 and word.isalpha()]
     for part in (series.iloc[:_GLANCE], series):
         lower = without_missing(pc.utf8_lower(series_text(part)))
-        found = pc.index_in(lower, pa.array(["false", "true", "no", "yes"], lower.type))
+        found = pc.index_in(lower, pa.array(words, lower.type))
         if found.null_count > lower.null_count:
             return series
     if found.null_count == len(found):
         return series
-    flags = found.cast(pa.float64()).to_numpy(zero_copy_only=False) % 2
+    meanings = pa.array([ANSWERS[word] for word in words], pa.float64())
+    flags = meanings.take(found).to_numpy(zero_copy_only=False)
     return pd.Series(flags, series.index, name=series.name)
 
 
@@ -188,7 +195,7 @@ def parse_numbers(series: "pd.Series[Any]", decimal: str | None = None) -> "pd.S
         raise InputError(
             f"{place(series, at)} is '{text[at]}', which is {found['.'][at].as_py():g} with a "
             f"decimal point and {found[','][at].as_py():g} with a decimal comma; "
-            "say which with --decimal point or --decimal comma"
+            f"say which with {argument('decimal', 'point')} or {argument('decimal', 'comma')}"
         )
     if not found:
         raise _not_a_number(series, text, marks)
@@ -211,20 +218,13 @@ def numbers_or_labels(series: "pd.Series[Any]") -> "pd.Series[Any]":
     try:
         return parse_numbers(series)
     except InputError as error:
-        raise InputError(
-            f"{error}. If the column holds labels, add --text '{series.name}'"
-        ) from None
+        way_out = argument("text_columns", [series.name])
+        raise InputError(f"{error}. If the column holds labels, read it with {way_out}") from None
 
 
 def series_text(series: "pd.Series[Any]") -> Column:
     """A column of a data frame as tidy text."""
     return tidy(as_text(from_series(series)))
-
-
-def place(series: "pd.Series[Any]", at: int) -> str:
-    """A cell's row and column, as the user sees them."""
-    row = series.index[at] if series.index.name == "row" else at + 1
-    return f"row {row}: {'the value' if series.name is None else series.name}"
 
 
 def _not_a_number(series: "pd.Series[Any]", text: Column, marks: str) -> InputError:

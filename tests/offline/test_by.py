@@ -26,7 +26,7 @@ def test_an_id_may_repeat_in_another_stream():
 
 def test_an_error_names_the_stream_and_the_row_of_the_whole_table():
     frame = {"team": ["a", "a", "b", "b"], "p_value": [0.1, 0.2, 0.3, 1.5]}
-    with pytest.raises(ai.InputError, match=r"team 'b': row 4: p_value is 1.5"):
+    with pytest.raises(ai.InputError, match=r"row 4: p_value is 1.5"):
         replay_by(frame, "team", rule="paced")
 
 

@@ -46,7 +46,7 @@ def test_no_tests_give_no_rows():
         ([True, False], {}, "row 1: p_value is True"),
         (np.zeros((2, 2)), {}, "one column"),
         ("tests.csv", {}, "read_tests"),
-        ({"pval": [0.1]}, {}, "no 'p_value' column; the columns are pval"),
+        ({"size": [0.1]}, {}, "no column is named p_value; the columns are 'size'"),
         ({"id": ["a", "b", "a"], "p_value": 0.1}, {}, "row 3: id 'a' is also on row 1"),
         ({"id": ["a", ""], "p_value": 0.1}, {}, "row 2: id is empty"),
         ({"p_value": [0.1], "tags": [["a"]]}, {"context": ["tags"]}, "row 1: context 'tags'"),

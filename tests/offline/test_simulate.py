@@ -135,8 +135,9 @@ def test_a_dask_cluster_does_the_work_and_gives_the_same_result():
         with distributed.Client(cluster) as client:
             there = replay_by(tests, "team", "paced", dask=client)
             pd.testing.assert_frame_equal(there, replay_by(tests, "team", "paced"))
-            with pytest.raises(ai.InputError, match="team 'a': row 1: p_value is 2"):
-                replay_by({"team": ["a"], "p_value": [2]}, "team", "paced", dask=client)
+            two = {"team": "a", "p_value": [0.5, 0.5]}
+            with pytest.raises(ai.InputError, match=r"team 'a': .*horizon"):
+                replay_by(two, "team", "saffron", horizon=1, dask=client)
             assert client.status == "running"
 
 

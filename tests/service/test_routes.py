@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import alphainvest as ai
+from alphainvest.inputs.values import normal_name
 from alphainvest.rules import registry
 from alphainvest.serialise import to_json
 from tests.service.serving import Remote, path, problem
@@ -226,7 +227,7 @@ def test_a_name_may_hold_any_text(server, odd):
 def test_an_id_may_hold_any_text(remote):
     letters = st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from("/.%+&")
 
-    @given(st.text(letters, min_size=1).filter(str.strip))
+    @given(st.text(letters, min_size=1).map(normal_name).filter(len))
     def round_trip(test):
         remote.send("tests", id=test, p_value=0.5)
         assert remote.read("explain", id=test)["id"] == test

@@ -159,7 +159,7 @@ def test_too_many_rows_or_running_tests_are_refused(monkeypatch):
 
 
 def test_any_text_stays_text(opener):
-    names = ["'; DROP TABLE alphainvest_events; --", "007", "7", "100%", "a/b\\N", "é\t😀\n", '"']
+    names = ["'; DROP TABLE alphainvest_events; --", "007", "7", "100%", "a/b\\N", "é\t\n😀", '"']
     stream = opener("paced", name=names[0])
     frame = pd.DataFrame({"id": [f"{a}{b}" for a in names for b in "xyz"], "p_value": 0.5})
     stream.test_many(frame.assign(note=frame["id"] + "\0"), ["note"])

@@ -2,18 +2,6 @@ import pytest
 
 
 @pytest.fixture
-def save(tmp_path):
-    """Write text or bytes to a file, and give its path."""
-
-    def write(content, name="tests.csv", encoding="utf-8"):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
-        return path
-
-    return write
-
-
-@pytest.fixture
 def workbook(tmp_path):
     """Write sheets, each a list of rows, and give the workbook's path."""
     import openpyxl

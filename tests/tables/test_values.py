@@ -37,7 +37,7 @@ def test_numbers_as_people_type_them(text, number):
     [
         (["0.2", "<0.001"], "row 2: p is '<0.001', which is a bound"),
         (["0.2", "0.3", "0,4"], "row 3: p is '0,4', but the column's decimal mark"),
-        (["1.234"], "1.234 with a decimal point and 1234 with a decimal comma.*--decimal"),
+        (["1.234"], "1.234 with a decimal point and 1234 with a decimal comma.*decimal="),
         (["1", "0x1F"], "row 2: p is '0x1F', which is not a number"),
     ],
 )
@@ -54,7 +54,7 @@ def test_the_decimal_mark_can_be_given(save):
 
 
 def test_one_bad_cell_does_not_turn_numbers_into_labels():
-    with pytest.raises(InputError, match=r"row 10: n is 'about 5'.*--text"):
+    with pytest.raises(InputError, match=r"row 10: n is 'about 5'.*text_columns="):
         numbers_or_labels(pd.Series([*"123456789", "about 5"], name="n"))
     for labels in (["1", "a", "b"], ["01234", "12345"]):
         assert numbers_or_labels(pd.Series(labels)).tolist() == labels
@@ -86,7 +86,7 @@ def test_day_and_month_are_never_swapped(days):
 @pytest.mark.parametrize(
     ("cells", "day_first", "message"),
     [
-        (["01/01/2024", "01/02/2024"], None, "row 2: at is '01/02/2024'.*--day-first"),
+        (["01/01/2024", "01/02/2024"], None, "row 2: at is '01/02/2024'.*day_first="),
         (["13/01/2024", "01/13/2024"], None, "row 1.*day first.*row 2.*month first"),
         (["13/01/2024"], False, "row 1: at is '13/01/2024', which is not a date"),
         (["2024-01-01", "2024-02-30"], None, "row 2.*not a date"),

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from alphainvest.errors import InputError
+from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.table import check_tests
 from alphainvest.offline.compare import read_truth, tabulate
 from alphainvest.offline.lineup import UNCORRECTED, Rules, Verdicts, p_values, references
@@ -58,6 +59,7 @@ def report(
     seed: int | None = None,
     rules: Rules = None,
     truth: Any = None,
+    trust: Trust = (),
     usual: float = 0.05,
     title: str | None = None,
     progress: Progress | None = None,
@@ -71,6 +73,7 @@ def report(
         path: Where to save the page.
         rules: The rules to show beside it, as for `compare`; `[]` for none.
         truth: As for `compare`.
+        trust: As for `replay`.
         usual: The p-value below which the readers are used to calling a test a win.
 
     >>> summary = report([1e-6, 0.04, 0.5], rule="paced", rules=[]).summary
@@ -83,8 +86,8 @@ def report(
         raise InputError(f"usual is {usual!r}; it must be a number above 0 and below 1")
     given = {"rule": rule, "alpha": alpha, "seed": seed}
     settings = {name: value for name, value in given.items() if value is not None} | options
-    subject = subject_of(source, context, settings, progress)
-    table = check_tests(subject.tests, subject.context)
+    subject = subject_of(source, context, settings, progress, trust)
+    table = check_tests(subject.tests, subject.context, trust=True)
     p = p_values(table)
     real = read_truth(table.frame, truth, p)
     verdicts = [

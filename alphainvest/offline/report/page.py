@@ -1,7 +1,7 @@
 """The report's numbers, lists and charts, put into its template."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,7 @@ def render(
     useful = [
         key for key, size in features[:_MOST_LESSONS] if size >= USEFUL and key in table.columns
     ]
-    context = replace(table, columns={key: table.columns[key] for key in useful}).context()
+    context = table.context(useful)
     line, rule = timeline(tests), rule_class(subject.rule)
     latest = level[line.rows[~np.isnan(p[line.rows])]][-max(1, summary.tests // 20) :]
     return (

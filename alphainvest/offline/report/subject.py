@@ -1,12 +1,13 @@
 """What a report is about: one rule's decisions on one history, and what other rules would do."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from alphainvest.errors import InputError
+from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.table import TestTable, as_frame, check_tests
 from alphainvest.offline.lineup import Rules, Verdicts, decide_each, line_up
 from alphainvest.offline.replay import replay
@@ -40,7 +41,7 @@ class Subject:
 
 
 def subject_of(
-    source: Any, context: Any, settings: dict[str, Any], progress: Progress | None
+    source: Any, context: Any, settings: dict[str, Any], progress: Progress | None, trust: Trust
 ) -> Subject:
     """A stream's or a replay's own decisions; any other tests are replayed first."""
     if callable(getattr(source, "status", None)):
@@ -62,8 +63,9 @@ def subject_of(
         context = [name for name in tests.columns if str(name).removeprefix("context.") in known]
     else:
         settings = {name: about[name] for name in ("rule", "alpha") if decided} | settings
-        context = list((table := check_tests(tests, context)).columns.values())
-        tests = replay(table.frame, context=context, progress=progress, **settings)
+        table = check_tests(source, context, trust=trust)
+        context = list(table.columns.values())
+        tests = replay(replace(table, given=table.frame), progress=progress, **settings)
         about = tests.attrs
     shown = {key: settings[key] for key in settings if key not in ("rule", "alpha", "history")}
     features = about.get("features", {})

@@ -1,6 +1,5 @@
-"""Context columns, typed so that a test's values never depend on the other rows or the format."""
+"""A file's context, typed so that a test's values never depend on other rows or the format."""
 
-import unicodedata
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from alphainvest.errors import InputError
 from alphainvest.tables import values
 from alphainvest.tables.cells import Column
 from alphainvest.tables.times import parse_times
+from alphainvest.wording import argument
 
 _DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[ -]\pL{3,9}[ -]\d{4})($|[ T])"
 _PLAIN_NUMBER = r"^[-+]?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?$"
-_MAX_SPELLINGS = 1000
 
 
 def read_context(
@@ -30,13 +29,13 @@ def read_context(
         return parse_times(column, day_first)
     try:
         column = values.numbers_or_labels(column)
-        refuse_misspelt(column)
     except InputError as error:
         # Doubt about the decimal mark is not a matter of trust.
         if values.readings(text):
             raise
         if not trusted:
-            raise InputError(f"{error}, or --trust-context to take each cell as it is") from None
+            way_out = argument("trust", "context")
+            raise InputError(f"{error}, or {way_out} to take each cell as it is") from None
     return column if column.dtype == float else _cell_by_cell(column, text, distinct)
 
 
@@ -60,19 +59,3 @@ def _cell_by_cell(column: "pd.Series[Any]", text: Column, distinct: Column) -> "
     ]
     codes = pc.index_in(text, distinct).fill_null(-1).to_numpy()
     return pd.Series(np.array([*cells, None], object)[codes], column.index, name=column.name)
-
-
-def refuse_misspelt(column: "pd.Series[Any]") -> None:
-    """Labels that differ only in letter case or a full stop are most likely one label."""
-    if not pd.api.types.is_string_dtype(column.dtype):
-        return
-    labels = column.dropna().unique()
-    seen: dict[str, str] = {}
-    for label in labels if len(labels) <= _MAX_SPELLINGS else ():
-        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if first != label:
-            here, there = (values.place(column, int(column.eq(v).argmax())) for v in (label, first))
-            raise InputError(
-                f"{here} is {label!r}, but {there} is {first!r}; spell them alike. "
-                f"If they do differ, add --text '{column.name}'"
-            )

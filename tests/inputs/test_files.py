@@ -40,8 +40,8 @@ def test_the_columns_of_onlinefdr_are_read(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("p,pval\n0.1,0.2\n", "'p', 'pval' could each be p_value.*--p-value"),
-        ("id,pvalue_adj\na,0.1\n", "perhaps it is 'pvalue_adj'.*--p-value"),
+        ("p,pval\n0.1,0.2\n", "'p', 'pval' could each be p_value.*p_value="),
+        ("id,pvalue_adj\na,0.1\n", "perhaps it is 'pvalue_adj'.*p_value="),
         ("Title\n\nid,P Value\na,0.1\nb,\n", "row 5: P Value is missing"),
         ("id,p,status\na,0.1,won\nb,,lost\n", "row 3: p is missing"),
         ("id,p\na,0.1\nb,<0.001\n", "row 3: p is '<0.001'"),
@@ -62,6 +62,7 @@ def test_a_column_that_loses_its_role_is_kept_out_of_the_way(read):
         "p_value": 0.1,
         "group_input": "a",
         "test": "007",
+        "experiment": "007",
         "metric": "clicks",
     }
     by_group = read(text, by="group")
@@ -105,10 +106,10 @@ def test_a_label_spelt_two_ways_is_queried(read):
 @pytest.mark.parametrize("ascending", [True, False])
 def test_a_file_sorted_by_p_is_refused(read, ascending):
     ranked = simulated().sort_values("p_value", ascending=ascending)
-    with pytest.raises(InputError, match=r"sorted by p_value.*--shuffle"):
+    with pytest.raises(InputError, match=r"sorted by p_value.*shuffle=1"):
         read(ranked.head(20))
     assert len(read(ranked.head(19))) == 19
-    assert len(read(ranked.assign(p_value=np.repeat(np.arange(8) / 10, 25)))) == 200
+    assert len(read(ranked.assign(z=0, p_value=np.repeat(np.arange(8) / 10, 25)))) == 200
 
 
 def test_dates_excuse_a_sorted_file_only_if_they_settle_the_order(read):
@@ -116,11 +117,11 @@ def test_dates_excuse_a_sorted_file_only_if_they_settle_the_order(read):
     assert len(read(simulated().assign(date=days).sort_values("p_value"))) == 200
     tied = simulated().assign(date=days[:20].repeat(10))
     assert len(read(tied)) == 200
-    with pytest.raises(InputError, match="sorted by p_value,"):
+    with pytest.raises(InputError, match="sorted by p_value"):
         read(tied.sort_values("p_value"))
-    with pytest.raises(InputError, match="sorted by p_value within each started_at"):
+    with pytest.raises(InputError, match=r"sorted by p_value once .* in order of date"):
         read(tied.sort_values(["date", "p_value"]))
-    with pytest.raises(InputError, match="within each team"):
+    with pytest.raises(InputError, match="team 'a': the rows are sorted"):
         read(simulated().assign(team=["a", "b"] * 100).sort_values(["team", "p_value"]), by="team")
 
 
@@ -145,7 +146,7 @@ LEAKS = {
 @pytest.mark.parametrize("leak", LEAKS)
 def test_context_that_is_the_outcome_is_refused(read, leak):
     tests = simulated().assign(x=LEAKS[leak])
-    with pytest.raises(InputError, match=r"the context 'x'.*--trust-context"):
+    with pytest.raises(InputError, match=r"the context 'x'.*trust='context'"):
         read(tests, context=["x"])
     assert read(tests, context=["x"], trust_context=True).attrs["context"] == ["x"]
 

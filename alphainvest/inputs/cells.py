@@ -1,0 +1,145 @@
+"""Whole columns of an arranged frame, checked as `values` checks single cells."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from alphainvest.inputs import evidence
+from alphainvest.inputs.evidence import Bounds, EvidenceColumns
+from alphainvest.inputs.names import FINISHED, STATUSES
+from alphainvest.inputs.values import LARGEST, check_amount, check_cell, check_name, check_p_value
+from alphainvest.rules.events import Floats, Ints
+from alphainvest.tables.rows import (
+    NO,
+    UNCLEAR,
+    YES,
+    Labels,
+    answers,
+    check_each,
+    fail_at,
+    row_numbers,
+)
+from alphainvest.tables.values import series_text
+from alphainvest.wording import argument, shown
+
+_CHUNK = 100_000
+
+
+def p_values(frame: pd.DataFrame) -> Floats:
+    """NaN where a test has none."""
+    if "p_value" not in frame:
+        return np.full(len(frame), np.nan)
+    p = _floats(frame["p_value"], check_p_value)
+    if (bad := (p < 0) | (p > 1)).any():
+        fail_at(frame, bad, lambda row: f"p_value is {p[row]}; it must be a number between 0 and 1")
+    return p
+
+
+def amounts(frame: pd.DataFrame, name: str) -> Floats | None:
+    """An optional column of numbers that are not negative; NaN where a cell is empty."""
+    if name not in frame:
+        return None
+    found = _floats(frame[name], lambda value: check_amount(value, name))
+    if (bad := found < 0).any():
+        fail_at(frame, bad, lambda row: f"{name} is {found[row]}; it must be a number, 0 or more")
+    return np.minimum(found, LARGEST)
+
+
+def _floats(column: "pd.Series[Any]", check: Callable[[Any], float]) -> Floats:
+    if column.dtype.kind in "fiu":
+        numbers: Floats = column.to_numpy(float, na_value=np.nan) + 0.0
+        return numbers
+    cells = column.astype(object).where(column.notna(), None).tolist()
+    checked = check_each(lambda cell: np.nan if cell is None else check(cell), cells, column)
+    return np.array(checked, float)
+
+
+def statuses(frame: pd.DataFrame, missing: Any) -> Ints:
+    """Each row's status, which is read only where its result is missing."""
+    status = np.full(len(frame), FINISHED, np.int64)
+    if "status" in frame:
+        words = frame["status"][missing].tolist()
+        status[missing] = [STATUSES.get(str(word).strip().lower(), FINISHED) for word in words]
+    return status
+
+
+def check_ids(column: "pd.Series[Any]") -> None:
+    """Refuse an id that is empty, or that is another's in its one spelling."""
+    ids = column
+    if column.dtype.kind in "OU":
+        ids = series_text(column).to_pandas().set_axis(column.index)
+    if (empty := ids.isna().to_numpy()).any():
+        fail_at(ids, empty, lambda _: "id is empty; give it some text")
+    if _may_repeat(ids) and (repeated := ids.duplicated().to_numpy()).any():
+        name = ids.iloc[repeated.argmax()]
+        first = row_numbers(ids)[np.argmax(ids == name)]
+        way_out = argument("id", ["A", "B"], of="read_tests")
+        fail_at(
+            ids,
+            repeated,
+            lambda _: (
+                f"id {shown(name)} is also on row {first}; each test needs its own id. "
+                f"If several columns make it up, join them with {way_out}"
+            ),
+        )
+
+
+def _may_repeat(ids: "pd.Series[Any]") -> bool:
+    """Sorted hashes rule out repeats in a fraction of the memory of a table of the ids."""
+    hashes = np.empty(len(ids), np.int64)
+    for first in range(0, len(ids), _CHUNK):
+        part = ids.array[first : first + _CHUNK].tolist()
+        hashes[first : first + _CHUNK] = np.fromiter(map(hash, part), np.int64, len(part))
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def groups(column: "pd.Series[Any]") -> Labels:
+    """Each row's group in its one spelling, so that 7 and "7" are one group."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
+        codes, numbers = pd.factorize(column.to_numpy())
+        return Labels(codes.astype(np.int64), list(map(str, numbers.tolist())))
+    what = str(column.name)
+    found = Labels.of(column, lambda cell: None if cell == "" else check_name(cell, what))
+    codes, distinct = pd.factorize(np.array([*found.values, None], object))
+    return Labels(codes[found.codes].astype(np.int64), list(distinct))
+
+
+def context_column(column: "pd.Series[Any]", key: str) -> Any:
+    """An array of numbers, with NaN where one is missing; or Labels, which may be numbers too."""
+    if column.dtype.kind == "f":
+        return _finite(column)
+    is_whole = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu"
+    if is_whole and not (np.abs(column.to_numpy(float)) > 2**53).any():
+        return column.to_numpy()
+    return Labels.of(column, lambda cell: check_cell(cell, key))
+
+
+def evidence_columns(frame: pd.DataFrame, bounds: Bounds | None) -> EvidenceColumns | None:
+    """None if the table has no effects. A column of words that is named effect is no evidence."""
+    present = {name: frame[name].infer_objects() for name in evidence.NUMBERS if name in frame}
+    numbers = {name: _finite(cells) for name, cells in present.items() if cells.dtype.kind in "fiu"}
+    if "effect" not in numbers and "relative_effect" not in numbers:
+        return None
+    for name in evidence.NUMBERS:
+        numbers.setdefault(name, np.full(len(frame), np.nan))
+    numbers["null_value"] = np.nan_to_num(numbers["null_value"])
+    better = np.ones(len(frame), np.int64)
+    if "higher_is_better" in frame:
+        column = frame["higher_is_better"]
+        said = answers(column)
+        if (bad := said == UNCLEAR).any():
+            advice = "it must be true or false, or empty if neither way is better"
+            fail_at(frame, bad, lambda row: f"{column.name} is {shown(column.iloc[row])}; {advice}")
+        better = np.select([said == YES, said == NO], [1, -1], 0)
+    method = np.full(len(frame), None, object)
+    if "method" in frame:
+        method = np.array(Labels.of(frame["method"], str).tolist(), object)
+    return EvidenceColumns(**numbers, better=better, method=method, bounds=bounds)
+
+
+def _finite(column: "pd.Series[Any]") -> Floats:
+    numbers = column.to_numpy(float, na_value=np.nan)
+    return np.where(np.isinf(numbers), np.nan, numbers)

@@ -1,0 +1,49 @@
+"""Any table that is already in memory, as a data frame."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from alphainvest.errors import InputError
+from alphainvest.wording import shown
+
+
+def as_frame(data: Any, column: str | None = None) -> pd.DataFrame:
+    """A frame from a frame of any library, a list of records or a dict of columns.
+
+    Args:
+        data: The table. It may also be a platform's result, or a mapping from metrics to results.
+        column: The name to give a plain sequence of values.
+    """
+    frame = data if isinstance(data, pd.DataFrame) else _convert(data, column)
+    if not frame.columns.is_unique:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"there are two columns named {shown(twice)}; rename or drop one")
+    return frame
+
+
+def _convert(data: Any, column: str | None) -> pd.DataFrame:
+    if isinstance(data, str | bytes | os.PathLike):
+        raise InputError(
+            f"{shown(data)} is a name, not a table; give a DataFrame, such as "
+            "alphainvest.tables.read_tests or read_table makes of a file"
+        )
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    if isinstance(data, pd.DataFrame):
+        return data
+    results = data if isinstance(data, Mapping) else {"metric": data}
+    if results and all(map(dataclasses.is_dataclass, results.values())):
+        data = [{"metric": name, **dataclasses.asdict(each)} for name, each in results.items()]
+    if not isinstance(data, Iterable):
+        raise InputError(f"{shown(data)} is not a table; give a DataFrame")
+    has_records = isinstance(data, Sequence) and len(data) > 0 and isinstance(data[0], dict)
+    if column is not None and not has_records and not isinstance(data, dict):
+        data = {column: data}
+    try:
+        return pd.DataFrame(data, copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the data is not a table or one column: {error}") from None
