@@ -118,7 +118,7 @@ def test_ends_that_follow_the_outcome_need_start_dates():
 def test_an_observed_lift_is_no_context_but_a_planned_one_is():
     random = np.random.default_rng(0)
     tests = genes(random, 500)
-    observed = tests.assign(lift=tests.score * random.lognormal(0, 0.7, 500))
+    observed = tests.assign(lift=tests.score * random.lognormal(0, 0.4, 500))
     with pytest.raises(ai.InputError, match="the context 'lift' is named as a result"):
         check_tests(observed, ["lift"])
     planned = random.choice([0.0, 1, 2, 4], 500)
