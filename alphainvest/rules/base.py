@@ -59,6 +59,8 @@ class Rule(ABC):
         terms: The numbers that belong to each test, by name, with their defaults.
         outputs: The terms that a replay shows as columns.
         final: False if a decision can change later; such a rule runs in replay only.
+        decides_by: What must reach the level: the "p-value", one over the "e-value", or the
+            p-values of a "batch" taken together.
     """
 
     name: ClassVar[str]
@@ -72,6 +74,7 @@ class Rule(ABC):
     terms: ClassVar[Mapping[str, float]] = {}
     outputs: ClassVar[tuple[str, ...]] = ()
     final: ClassVar[bool] = True
+    decides_by: ClassVar[str] = "p-value"
 
     alpha: float = 0.05
     seed: int = 0

@@ -132,6 +132,7 @@ class _Batched(Scheduled):
     form: ClassVar[int]
     source = "Zrnic, Jiang, Ramdas and Jordan (2020)"
     terms = MappingProxyType({"together": 1.0})
+    decides_by = "batch"
     refuses = Usage.LAGS | Usage.PEEKING | Usage.PENDING
     instead = "saffron, or send each batch whole, as one group"
     shape = SAFFRON

@@ -35,6 +35,8 @@ def calibrate(p_value: Floats, kappa: float | None = None) -> Floats:
 class Calibrated(Rule):
     """A rule that compares 1/e with its levels. A test with no e-value gets a calibrated one."""
 
+    decides_by = "e-value"
+
     kappa: float | None = None
 
     def __post_init__(self) -> None:
