@@ -5,6 +5,7 @@ pyplot or matplotlib's settings, so they are safe in a server.
 """
 
 import io
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,16 +14,25 @@ import pandas as pd
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 
 from alphainvest.errors import InputError
 from alphainvest.offline.timeline import Timeline, distinct_dots, numbers_of, outline, timeline
-from alphainvest.rules.events import Bools, Floats
+from alphainvest.rules.events import Bools, Floats, Ints
 
-__all__ = ["discoveries", "features", "histogram", "levels", "power", "wealth"]
+__all__ = ["discoveries", "features", "histogram", "levels", "narrowed", "power", "wealth"]
 
 BLUE, ORANGE, GREY, INK = "#1668b3", "#d9730d", "#b4bbc4", "#1f2933"
+RED = "#b42318"
 _OTHERS = ("#2a9d74", "#8e5bb5", "#56b4e9", "#a6761d", "#cc6699", "#6b7a8c", "#9aa31c")
 _SPACE = (8.4, 3.5)
+_NARROW = 3.9
+_LEGEND: dict[str, Any] = {
+    "frameon": False,
+    "fontsize": 9,
+    "handletextpad": 0.5,
+    "columnspacing": 1.2,
+}
 _MOST_BARS = 15
 
 
@@ -34,20 +44,27 @@ class Chart(Figure):
         return picture.getvalue()
 
 
-def levels(tests: pd.DataFrame, usual: float = 0.05, ax: Axes | None = None) -> Figure:
-    """Each p-value against its level. Orange tests have p < `usual` but are no discovery."""
+def levels(
+    tests: pd.DataFrame, usual: float = 0.05, ax: Axes | None = None, harmful: Bools | None = None
+) -> Figure:
+    """Each p-value against its level. Orange tests have p ≤ `usual` but are no discovery.
+
+    `harmful` marks the tests whose effects go the wrong way, which never look like wins.
+    """
     p, level, rejected = (numbers_of(tests, name) for name in ("p_value", "level", "rejected"))
     line = timeline(tests)
     p, level, found = p[line.rows], level[line.rows], rejected[line.rows] == 1
+    harm = np.zeros(len(p), bool) if harmful is None else harmful[line.rows]
     positive = level[level > 0]
     strictest = np.quantile(positive, 0.05) if len(positive) else usual
     floor = 10 ** max(np.floor(np.log10(min(strictest, usual))) - 1, -12)
     ax = _axes(ax, "p-value", line)
     size = float(np.clip(600 / np.sqrt(len(p) + 1), 2.5, 26))
     for chosen, colour, label in (
-        (~found & (p >= usual), GREY, "No win"),
-        (~found & (p < usual), ORANGE, f"p < {usual:g}, does not hold up"),
-        (found, BLUE, "Discovery"),
+        (~found & ((p > usual) | harm), GREY, "No win"),
+        (~found & (p <= usual) & ~harm, ORANGE, f"p ≤ {usual:g}, does not hold up"),
+        *([(found & harm, RED, "Harm")] if harm.any() else []),
+        (found & ~harm, BLUE, "Win" if harm.any() else "Discovery"),
     ):
         x, y = line.x[chosen], np.maximum(p[chosen], floor)
         dots = distinct_dots(x, np.log(y))
@@ -135,22 +152,49 @@ def _rejected(decided: Any, count: int, label: str) -> Bools:
     return rejected
 
 
-def histogram(tests: pd.DataFrame, ax: Axes | None = None) -> Figure:
-    """How the p-values spread, and how they would if no test had an effect."""
+def histogram(tests: pd.DataFrame, ax: Axes | None = None, usual: float = 0.05) -> Figure:
+    """How the p-values spread, and how they would if no test had an effect.
+
+    A second chart looks closely on either side of `usual`, where bunching would show. With `ax`,
+    only the first is drawn.
+    """
     p = numbers_of(tests, "p_value")
     p = p[~np.isnan(p)]
-    # Bars hold their right edge, so that rounded p-values spread evenly.
-    bars = np.clip(np.ceil((p * 20).round(9)).astype(int) - 1, 0, 19)
-    counts = np.bincount(bars, minlength=20)
-    ax = _axes(ax, "Tests")
-    ax.bar(np.arange(20) / 20 + 0.025, counts, 0.046, color="#8fa3b8")
-    ax.axhline(
-        len(p) / 20, color=INK, linestyle="--", linewidth=1, label="If no test had an effect"
-    )
-    ax.set(xlim=(0, 1), ylim=(0, max(counts.max() * 1.05, 1)), xlabel="p-value")
-    _whole_numbers(ax.yaxis)
+    close = None
+    if ax is None:
+        ax, close = Chart(figsize=(_SPACE[0], 4.8), layout="constrained").subplots(2)
+    counts = _draw_bars(_axes(ax, "Tests"), p, 0.05, 20)
+    ax.set_ylim(0, max(counts.max() * 1.05, 1))
     _legend(ax)
+    if close is not None:
+        _draw_close_view(_axes(close, "Tests"), p, usual)
     return _figure(ax)
+
+
+def _draw_close_view(ax: Axes, p: Floats, usual: float) -> None:
+    counts = _draw_bars(ax, p, usual / 5, min(15, int(5 / usual)))
+    for bar in ax.patches[:5]:
+        bar.set_facecolor(ORANGE)
+    ax.axvline(usual, color=ORANGE, linewidth=0.8, linestyle="--")
+    ax.set_xlabel(f"p-value, close to {usual:g}")
+    # Real effects can make the first bar so tall that it would flatten the rest.
+    others = counts[1:].max()
+    top = max(others * 1.25, min(counts[0] * 1.05, others * 2), 1)
+    ax.set_ylim(0, top)
+    if counts[0] > top:
+        ax.text(usual / 5, top, f" ← {counts[0]:,}", fontsize=9, color=INK, va="top")
+
+
+def _draw_bars(ax: Axes, p: Floats, width: float, count: int) -> Ints:
+    # Bars hold their right edge, so that rounded p-values spread evenly.
+    bars = np.clip(np.ceil((p / width).round(9)) - 1, 0, count).astype(int)
+    counts = np.bincount(bars, minlength=count)[:count]
+    ax.bar((np.arange(count) + 0.5) * width, counts, 0.92 * width, color="#8fa3b8")
+    even = len(p) * width
+    ax.axhline(even, color=INK, linestyle="--", linewidth=1, label="If no test had an effect")
+    ax.set(xlim=(0, count * width), xlabel="p-value")
+    _whole_numbers(ax.yaxis)
+    return counts
 
 
 def features(source: Any, ax: Axes | None = None) -> Figure:
@@ -189,6 +233,37 @@ def power(simulated: pd.DataFrame, ax: Axes | None = None) -> Figure:
     return _figure(ax)
 
 
+def narrowed(figure: Figure) -> Figure:
+    """Lay one of these charts out again, in place, so that it can be read on a phone."""
+    height = figure.get_figheight() * 0.85
+    for ax in figure.axes:
+        if (legend := ax.get_legend()) is not None:
+            labels = [text.get_text() for text in legend.get_texts()]
+            columns = 2 if max(map(len, labels), default=0) <= 28 else 1
+            legend.remove()
+            # Above the whole figure, it has the width of the axis's labels too.
+            place: Any = {"loc": "outside upper left", "ncols": columns, "handlelength": 1.4}
+            handles = [handle for handle in legend.legend_handles if handle is not None]
+            _plain(figure.legend(handles, labels, **_LEGEND | place))
+            height += 0.2 * len(labels) / columns
+        if isinstance(ax.xaxis.get_major_locator(), dates.AutoDateLocator):
+            _dates(ax, 6)
+        elif isinstance(ax.xaxis.get_major_locator(), ticker.MaxNLocator):
+            ax.locator_params(axis="x", nbins=4)
+        if ax.yaxis_inverted() and ax.get_yscale() == "linear":
+            wrapped = [textwrap.fill(label.get_text(), 18) for label in ax.get_yticklabels()]
+            ax.set_yticks(ax.get_yticks(), wrapped, parse_math=False)
+            height *= 1.3
+    figure.set_size_inches(_NARROW, height)
+    return figure
+
+
+def _dates(ax: Axes, most: int) -> None:
+    locator = dates.AutoDateLocator(minticks=most // 3, maxticks=most)  # type: ignore[no-untyped-call]
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
 def _axes(
     ax: Axes | None, measure: str, line: Timeline | None = None, height: float = _SPACE[1]
 ) -> Axes:
@@ -199,8 +274,7 @@ def _axes(
     ax.grid(axis="y", color="#e8ebef", linewidth=0.7)
     ax.set(axisbelow=True, ylabel=measure)
     if line and line.dated:
-        ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=9))  # type: ignore[no-untyped-call]
-        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        _dates(ax, 9)
     elif line:
         ax.set_xlabel("Tests, in order")
         _whole_numbers(ax.xaxis)
@@ -214,18 +288,22 @@ def _whole_numbers(axis: Any) -> None:
 
 
 def _legend(ax: Axes, **settings: Any) -> None:
-    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 5, "columnspacing": 1.2}
-    legend = ax.legend(frameon=False, fontsize=9, handletextpad=0.5, **{**above, **settings})
+    above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 6}
+    _plain(ax.legend(**_LEGEND | above | settings))
+
+
+def _plain(legend: Legend) -> None:
+    """Users' labels are no formulas."""
     for text in legend.get_texts():
         text.set_parse_math(False)
 
 
 def _label(text: Any) -> str:
     """Users' text, short and printable."""
-    shown = "".join(letter if letter.isprintable() else " " for letter in str(text)[:200])
+    shown = "".join(letter if letter.isprintable() else " " for letter in str(text))
     # matplotlib leaves a label that starts with an underscore out of a legend.
     shown = f" {shown}" if shown.startswith("_") else shown
-    return shown if len(shown) <= 36 else f"{shown[:35]}…"
+    return shown if len(shown) <= 36 else f"{shown[:22]}…{shown[-13:]}"
 
 
 def _figure(ax: Axes) -> Figure:

@@ -140,7 +140,7 @@ def speed(count: int) -> None:
     table = work()
     ours = best_time(work, 1, time.process_time)
     floor = best_time(table.to_csv, 1, time.process_time)
-    report(f"expected effects of {count:,} tests", ours, "pandas writes them", floor, 0.5)
+    report(f"expected effects of {count:,} tests", ours, "pandas writes them", floor)
 
 
 def main() -> None:

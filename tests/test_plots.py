@@ -24,7 +24,7 @@ def test_each_test_is_a_dot_of_its_kind_beside_its_level():
     figure = ai.plots.levels(DECIDED)
     dots = {kind.get_label(): kind.get_offsets() for kind in figure.axes[0].collections}
     assert dots["No win"].tolist() == [[3, 0.5], [4, 1.0]]
-    assert dots["p < 0.05, does not hold up"].tolist() == [[2, 0.04]]
+    assert dots["p ≤ 0.05, does not hold up"].tolist() == [[2, 0.04]]
     assert figure.axes[0].get_ylim()[1] < dots["Discovery"][0, 1] < DECIDED.level.min()
     assert line(figure) == [[1, 2, 3, 4], DECIDED.level.tolist()]
 
@@ -43,9 +43,16 @@ def test_times_that_do_not_spread_the_tests_give_way_to_numbers():
     assert line(ai.plots.wealth(decided))[0] == list(range(1, 11))
 
 
-def test_a_slice_keeps_its_positions():
-    newest_first = DECIDED.assign(position=[101, 201, 301, 401])[::-1]
-    assert line(ai.plots.wealth(newest_first)) == [[101, 201, 301, 401], DECIDED.wealth.tolist()]
+def test_a_column_of_the_users_named_position_is_no_axis():
+    tests = DECIDED.assign(position=[4, 5, 1, 4])
+    assert line(ai.plots.wealth(tests)) == [[1, 2, 3, 4], DECIDED.wealth.tolist()]
+
+
+def test_the_histogram_shows_bunching_under_the_usual_level():
+    p = [0.001] * 500 + [0.045] * 30 + [0.05] * 10 + [0.055] * 2
+    close = ai.plots.histogram(pd.DataFrame({"p_value": p})).axes[1]
+    assert [bar.get_height() for bar in close.patches][:7] == [500, 0, 0, 0, 40, 2, 0]
+    assert close.get_ylim()[1] <= 80
 
 
 def test_discoveries_add_up_for_each_rule():

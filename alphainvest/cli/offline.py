@@ -86,7 +86,7 @@ def report(
     context: options.ContextColumns = None,
     rules: Rules = None,
     truth: Truth = None,
-    usual: Annotated[float, _described("Your team calls a p-value below this a win.")] = 0.05,
+    usual: Annotated[float, _described("Your team calls a p-value at or below this a win.")] = 0.05,
     title: Annotated[str | None, _described("The page's heading.")] = None,
     stream: Annotated[
         bool, typer.Option("--stream", help="It is a stream, even if a file has its name.")
@@ -243,8 +243,10 @@ def _summary_lines(summary: "Summary") -> list[str]:
     return [
         f"Tests: {summary.tests:,}. Discoveries: {summary.discoveries:,} "
         f"({summary.rule}, alpha {summary.alpha:g}).",
-        f"Wins at p < {summary.usual:g}: {summary.wins:,}, "
+        f"Wins at p <= {summary.usual:g}: {summary.wins:,}, "
         f"of which {summary.wins_lost:,} do not hold up.",
+        *([f"Harms among the discoveries: {summary.harms:,}."] if summary.harms else []),
+        *([str(summary.worth)] if summary.worth.wins else []),
         f"Guarantee: {summary.guarantee}.",
         *(f"Warning: {found.title}. {found.detail}" for found in summary.findings if found.serious),
     ]

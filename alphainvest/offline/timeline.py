@@ -32,23 +32,17 @@ def timeline(tests: pd.DataFrame, finishes: bool = False) -> Timeline:
     if ends is not None and ends.notna().any():
         times = ends if times is None else ends.fillna(times)
     numbers = np.arange(1.0, len(tests) + 1)
-    if "position" in tests and tests["position"].dtype.kind in "iuf":
-        position = tests["position"].to_numpy(float, na_value=np.nan)
-        rows = np.argsort(position, kind="stable")
-        numbers = numbers if np.isnan(position).any() else position[rows]
-    else:
-        rows = np.arange(len(tests))
     if times is None or times.isna().all():
-        return Timeline(rows, numbers)
-    times = times.iloc[rows].ffill().bfill()
+        return Timeline(np.arange(len(tests)), numbers)
+    times = times.ffill().bfill()
     if times.dtype.kind != "M":
-        return Timeline(rows[np.argsort(times.to_numpy(float), kind="stable")], numbers)
+        return Timeline(np.argsort(times.to_numpy(float), kind="stable"), numbers)
     moments = times.dt.tz_localize(None).to_numpy()
     order = np.argsort(moments, kind="stable")
     days = (moments[order] - np.datetime64(0, "D")) / np.timedelta64(1, "D")
     low, high = np.quantile(days, [0.25, 0.75])
     dated = (high - low) * 10 > days[-1] - days[0] and times.max() - times.min() >= _LEAST_SPAN
-    return Timeline(rows[order], days if dated else numbers, bool(dated))
+    return Timeline(order, days if dated else numbers, bool(dated))
 
 
 def times_of(tests: pd.DataFrame, name: str) -> "pd.Series[Any] | None":

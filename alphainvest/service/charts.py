@@ -31,7 +31,7 @@ class Charts:
     def wealth(self, stream: Stream, status: Status) -> str:
         """The chart as the `src` of an image."""
         from alphainvest import plots
-        from alphainvest.offline.report import parts
+        from alphainvest.offline.report.pictures import Picture
 
         state = status.tests, status.running, status.wealth
         with self._lock:
@@ -41,7 +41,7 @@ class Charts:
             ):
                 figure = plots.wealth(stream.outline(POINTS))
                 figure.set_figheight(2.6)
-                image = parts.image(figure)
+                image = Picture.of(figure).wide
                 drawn = self._drawn[stream.name] = _Drawn(state, time.monotonic(), image)
             self._drawn.move_to_end(stream.name)
             if len(self._drawn) > _KEPT:

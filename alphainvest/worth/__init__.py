@@ -3,4 +3,13 @@
 from alphainvest.worth.estimates import COLUMNS, COVERAGE, FEWEST_TESTS, Estimates, estimate
 from alphainvest.worth.records import Total, Traffic, Worth
 
-__all__ = ["COLUMNS", "COVERAGE", "FEWEST_TESTS", "Estimates", "Total", "Traffic", "Worth", "estimate"]
+__all__ = [
+    "COLUMNS",
+    "COVERAGE",
+    "FEWEST_TESTS",
+    "Estimates",
+    "Total",
+    "Traffic",
+    "Worth",
+    "estimate",
+]

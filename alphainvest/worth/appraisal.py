@@ -158,7 +158,7 @@ class Appraisal:
                 given = pd.to_datetime(given, utc=True, format="ISO8601", errors="coerce")
                 times = times.fillna(given.dt.as_unit("us"))
         spans = times.dropna().dt.tz_localize(None).dt.to_period(period[0].upper())
-        return spans.astype(str).str.replace("Q", " Q")
+        return pd.Series(spans.astype(str).str.replace("Q", " Q"))
 
     def _traffic(self) -> Traffic | None:
         """An arm's units include its control's. Half are taken to be the control's."""

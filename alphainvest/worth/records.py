@@ -26,6 +26,11 @@ class Total:
     high: float
     relative: bool
 
+    def __str__(self) -> str:
+        style = "+.1%" if self.relative else "+.4g"
+        interval = f"90% interval {self.low:{style}} to {self.high:{style}}"
+        return f"{self.expected:{style}} expected ({interval}), {self.measured:{style}} measured"
+
 
 @dataclass(frozen=True)
 class Traffic:
@@ -67,3 +72,6 @@ class Worth:
     period: Period
     periods: tuple[Total, ...]
     traffic: Traffic | None
+
+    def __str__(self) -> str:
+        return self.note or f"The wins' total: {self.total}."

@@ -1,9 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import binom, norm
 
 from alphainvest.offline.programme import Programme
 from alphainvest.offline.report.checks import check_p_values
+from tests.shared import shared
 
 
 def seen(p, **settings):
@@ -30,6 +32,30 @@ def test_stopping_at_the_first_win_is_seen():
     p = 2 * norm.sf(abs(looks))
     stop = np.where((p < 0.05).any(1), (p < 0.05).argmax(1), -1)
     assert seen(p[np.arange(1000), stop])["bunched"]
+
+
+def peeked(seed, count):
+    looks = np.random.default_rng(seed).normal(size=(count, 40)).cumsum(1)
+    p = 2 * norm.sf(abs(looks) / np.sqrt(np.arange(1, 41)))
+    return p[np.arange(count), np.where((p < 0.05).any(1), (p < 0.05).argmax(1), -1)]
+
+
+def test_bunching_is_seen_in_short_and_in_rounded_histories():
+    assert sum("bunched" in seen(peeked(seed, 60)) for seed in range(20)) >= 10
+    assert seen(np.maximum(peeked(0, 500).round(2), 0.01))["bunched"]
+
+
+@pytest.mark.parametrize("name", ["b500r2", "b200", "peek60"])
+def test_histories_that_once_passed_are_flagged(name):
+    assert seen(pd.read_csv(shared(f"faults/report/{name}.csv")).p_value)["bunched"]
+
+
+@pytest.mark.parametrize("decimals", [2, 3])
+def test_rounding_alone_is_no_bunching(decimals):
+    for tests in (200, 20_000):
+        programme = Programme(tests=tests, share=0.4, effect=2)
+        rounded = [programme.draw(seed).p_value.round(decimals) for seed in range(30)]
+        assert sum("bunched" in seen(p) for p in rounded) <= 1
 
 
 def test_a_file_of_winners_and_a_direction_chosen_afterwards_are_seen():

@@ -12,12 +12,13 @@ from alphainvest.errors import InputError
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.table import check_tests
 from alphainvest.offline.compare import read_truth, tabulate
-from alphainvest.offline.lineup import UNCORRECTED, Rules, Verdicts, p_values, references
+from alphainvest.offline.lineup import Rules, p_values, references
 from alphainvest.offline.report.checks import check_p_values
 from alphainvest.offline.report.page import Summary, render, summarise
 from alphainvest.offline.report.subject import rivals, subject_of
 from alphainvest.records import Progress
 from alphainvest.tables import atomic_path
+from alphainvest.worth.appraisal import Appraisal
 
 __all__ = ["Report", "Summary", "check_name", "report"]
 
@@ -74,7 +75,7 @@ def report(
         rules: The rules to show beside it, as for `compare`; `[]` for none.
         truth: As for `compare`.
         trust: As for `replay`.
-        usual: The p-value below which the readers are used to calling a test a win.
+        usual: The p-value at or below which the readers are used to calling a test a win.
 
     >>> summary = report([1e-6, 0.04, 0.5], rule="paced", rules=[]).summary
     >>> summary.discoveries, summary.wins, summary.wins_lost
@@ -92,14 +93,15 @@ def report(
     real = read_truth(table.frame, truth, p)
     verdicts = [
         *rivals(subject, table, rules),
-        Verdicts(UNCORRECTED, p < usual, note=f"every test with p < {usual:g}"),
+        references(p, usual)[0],
         references(p, subject.alpha)[1],
     ]
     comparison = tabulate(verdicts, p, subject.alpha, real)
     # Bounds from e-values are not meant to be uniform, so only true p-values are checked.
     findings = check_p_values(table.p_value, usual, real)
-    summary = summarise(subject, p, usual, findings)
-    page = render(subject, summary, table, verdicts, comparison, title)
+    appraisal = Appraisal(table)
+    summary = summarise(subject, table, appraisal, usual, findings)
+    page = render(subject, summary, table, appraisal, verdicts, comparison, title)
     result = Report(summary, page, comparison, subject.tests)
     if path is not None:
         result.save(path)

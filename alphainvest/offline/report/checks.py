@@ -14,6 +14,11 @@ from alphainvest.rules.events import Bools, Floats
 LEAST_TESTS = 50
 _LUCK = 1e-3
 """Each check speaks only if luck would give its pattern less often than this."""
+_HINT = 0.01
+"""Bunching voids the guarantee, so it gets a caution at this weaker evidence."""
+_WINDOWS = (1.25, 1.5, 2.0)
+"""Bunching is looked for within each of these factors of the threshold."""
+_FEWEST_VALUES = 30
 _MARGIN = 1.25
 """How far a count must pass its due, so that a long history is not flagged for a trifle."""
 
@@ -38,6 +43,7 @@ def check_p_values(p: Floats, usual: float = 0.05, real: Bools | None = None) ->
         # Tests with few possible p-values give cliffs and humps, and are none the less valid.
         if coarse := _coarse(p):
             found += [coarse, _cut(p) if p[-1] <= 0.5 else None]
+            found += [_bunched(p, usual) if _rounding(p) else None]
         else:
             found += [_bunched(p, usual), _cut(p) or _dense(p) or _uneven(p)]
     return sorted(filter(None, found), key=lambda finding: not finding.serious)
@@ -49,8 +55,20 @@ def _between(p: Floats, low: float, high: float) -> int:
 
 def _exceeds(count: int, other: int, ratio: float = 1.0, looks: int = 1) -> bool:
     """Whether `count` is clearly more than `ratio` times `other`."""
-    chance = bdtrc(count - 1, count + other, ratio / (1 + ratio)) if count else 1.0
-    return bool(count > _MARGIN * ratio * other and chance < _LUCK / looks)
+    return count > _MARGIN * ratio * other and _chance(count, other, ratio) < _LUCK / looks
+
+
+def _chance(count: int, other: int, ratio: float) -> float:
+    """Of so large a `count`, if it is due to be `ratio` times `other`."""
+    return float(bdtrc(count - 1, count + other, ratio / (1 + ratio))) if count else 1.0
+
+
+def _rounding(p: Floats) -> float:
+    """The step to which p-values that could take any value were rounded; 0 if it is too fine."""
+    for decimals in (2, 3):
+        if np.allclose(p, p.round(decimals), rtol=0, atol=1e-12):
+            return 10.0**-decimals if len(np.unique(p)) >= _FEWEST_VALUES else 0.0
+    return 0.0
 
 
 def _rounded(p: Floats) -> Finding | None:
@@ -67,31 +85,49 @@ def _rounded(p: Floats) -> Finding | None:
 
 
 def _known_nulls(nulls: Floats, usual: float) -> Finding | None:
-    small = int(np.count_nonzero(nulls < usual))
+    small = int(np.count_nonzero(nulls <= usual))
     if not _exceeds(small, len(nulls) - small, usual / (1 - usual)):
         return None
     return Finding(
         "nulls",
         True,
         "Tests known to have no effect win too often",
-        f"{small / len(nulls):.1%} of them have p < {usual:g}, where valid tests allow "
+        f"{small / len(nulls):.1%} of them have p ≤ {usual:g}, where valid tests allow "
         f"{usual:.1%}. Check how their standard errors are computed.",
     )
 
 
 def _bunched(p: Floats, usual: float) -> Finding | None:
-    under, over = _between(p, 0.7 * usual, usual), _between(p, usual, 1.3 * usual)
-    # Real effects make the density fall, but about as fast as 1/p at the most.
-    if usual > 0.5 or not _exceeds(under, over, -math.log(0.7) / math.log(1.3)):
+    if usual > 0.25:
         return None
+    step = _rounding(p)
+    luck, under, over = min(_step_down(p, usual, factor, step) for factor in _WINDOWS)
+    if luck * len(_WINDOWS) >= _HINT:
+        return None
+    serious = luck * len(_WINDOWS) < _LUCK
     return Finding(
         "bunched",
-        True,
-        f"P-values bunch just under {usual:g}",
-        f"{under:,} lie just under it and only {over:,} just over. That happens when tests are "
-        "stopped as soon as they win, or when losing tests go unrecorded. Either voids the "
+        serious,
+        f"P-values {'bunch' if serious else 'may bunch'} just under {usual:g}",
+        f"{under:,} lie at it or just under, and only {over:,} just over. That happens when tests "
+        "are stopped as soon as they win, or when losing tests go unrecorded. Either voids the "
         "guarantee: record every test, and use a fixed size or a sequential test.",
     )
+
+
+def _step_down(p: Floats, usual: float, factor: float, step: float) -> tuple[float, int, int]:
+    """The chance of so steep a fall at `usual`, and the counts within `factor` under and over."""
+    edges = np.array([usual / factor, usual, usual * factor])
+    if step:  # A rounded value stands for all that lie within half a step of it.
+        edges = (np.floor(edges / step + 1e-9) + 0.5) * step
+    low, middle, high = edges
+    if not low < middle < high:
+        return 1.0, 0, 0
+    under, over = _between(p, low, middle), _between(p, middle, high)
+    # Real effects make the density fall about as 1/p, and strong ones hardly faster than 1/p².
+    ratio = math.log(middle / low) / math.log(high / middle)
+    steep = under > max(_MARGIN, factor) * ratio * over
+    return _chance(under, over, ratio) if steep else 1.0, under, over
 
 
 def _cut(p: Floats) -> Finding | None:

@@ -1,25 +1,28 @@
 """The report's numbers, lists and charts, put into its template."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
 
 import numpy as np
 import pandas as pd
 
 from alphainvest import plots
-from alphainvest.inputs.table import TestTable, row_numbers
+from alphainvest.inputs.table import TestTable
 from alphainvest.offline.lineup import Verdicts, p_values
-from alphainvest.offline.report import parts
+from alphainvest.offline.report import formats, parts
 from alphainvest.offline.report.checks import LEAST_TESTS, Finding
 from alphainvest.offline.report.lessons import breakdown
+from alphainvest.offline.report.lists import MOST_LISTED, UNDECIDED, Lists, claimed_wins, statuses
+from alphainvest.offline.report.pictures import Picture
 from alphainvest.offline.report.subject import Subject
 from alphainvest.offline.timeline import numbers_of, timeline, times_of
 from alphainvest.records import Guarantee
 from alphainvest.rules import rule_class
-from alphainvest.rules.events import Bools, Floats
+from alphainvest.rules.events import Bools
+from alphainvest.worth import Worth
+from alphainvest.worth.appraisal import Appraisal
 
-MOST_LISTED = 1000
 _MOST_LINES = 10
 _MOST_LESSONS = 3
 USEFUL = 0.1
@@ -31,11 +34,14 @@ class Summary:
     """The answer of a report.
 
     Attributes:
-        tests: Those with a result. The others are `unfinished`: running, abandoned or invalid.
+        tests: Those with a result. The others are `unfinished`: running, abandoned, cancelled,
+            invalid or retracted.
         false_at_target: alpha times the discoveries, if the rule controls FDR or mFDR. It is what
             the target rate amounts to, and no bound for this one history.
-        wins: Tests with p below `usual`. `wins_lost` of them are no discovery.
+        wins: Tests with p at most `usual`, harms left out. `wins_lost` of them are no discovery.
         lucky_wins: An estimate of the wins with no effect, from the p-values above 0.5.
+        harms: The discoveries whose effects go the wrong way.
+        worth: What the discoveries that are gains add up to.
     """
 
     rule: str
@@ -50,13 +56,25 @@ class Summary:
     wins_lost: int
     lucky_wins: float
     findings: tuple[Finding, ...]
+    harms: int
+    worth: Worth
 
 
-def summarise(subject: Subject, p: Floats, usual: float, findings: Sequence[Finding]) -> Summary:
+def summarise(
+    subject: Subject,
+    table: TestTable,
+    appraisal: Appraisal,
+    usual: float,
+    findings: Sequence[Finding],
+) -> Summary:
     """Count the discoveries and the wins."""
-    rejected = subject.tests["rejected"].to_numpy(bool)
-    tests, found, wins = (int(chosen.sum()) for chosen in (p == p, rejected, p < usual))
-    rate = subject.guarantee.controls in ("FDR", "mFDR")
+    p, rejected = p_values(table), appraisal.rejected & appraisal.primary
+    claimed = claimed_wins(table, appraisal, usual)
+    tests, found, wins = (int(chosen.sum()) for chosen in (p == p, rejected, claimed))
+    nulls = min(2 * int((p[appraisal.primary] > 0.5).sum()), tests)
+    # Where luck can make a harm as well, only half of what it makes looks like a win.
+    lucky = usual * nulls * (0.5 if ((p <= usual) & (appraisal.side < 0)).any() else 1.0)
+    rate = subject.guarantee.controls in ("FDR", "mFDR") and not subject.guarantee.limit
     return Summary(
         rule=subject.rule,
         alpha=subject.alpha,
@@ -67,9 +85,11 @@ def summarise(subject: Subject, p: Floats, usual: float, findings: Sequence[Find
         false_at_target=subject.alpha * found if rate else None,
         usual=usual,
         wins=wins,
-        wins_lost=int(((p < usual) & ~rejected).sum()),
-        lucky_wins=float(min(usual * min(2 * int((p > 0.5).sum()), tests), wins)),
+        wins_lost=int((claimed & ~rejected).sum()),
+        lucky_wins=float(min(lucky, wins)),
         findings=tuple(findings),
+        harms=int(appraisal.harms.sum()),
+        worth=appraisal.worth(),
     )
 
 
@@ -77,6 +97,7 @@ def render(
     subject: Subject,
     summary: Summary,
     table: TestTable,
+    appraisal: Appraisal,
     verdicts: Sequence[Verdicts],
     comparison: pd.DataFrame,
     title: str | None,
@@ -90,9 +111,10 @@ def render(
     useful = [
         key for key, size in features[:_MOST_LESSONS] if size >= USEFUL and key in table.columns
     ]
-    context = table.context(useful)
     line, rule = timeline(tests), rule_class(subject.rule)
     latest = level[line.rows[~np.isnan(p[line.rows])]][-max(1, summary.tests // 20) :]
+    undecided = Counter(statuses(table)[np.isnan(p)])
+    directed, harmful = bool(appraisal.side.any()), appraisal.side < 0
     return (
         parts.environment()
         .get_template("report.html")
@@ -101,35 +123,61 @@ def render(
             subject=subject,
             summary=summary,
             rule=rule,
-            settings={k: parts.short(v, 60) for k, v in subject.settings.items() if v is not None},
+            settings={
+                k: formats.short(v, 60) for k, v in subject.settings.items() if v is not None
+            },
             dates=_dates(tests),
-            lost=_listed(tests, p, line.dated, (p < summary.usual) & ~rejected),
-            found=_listed(tests, p, line.dated, rejected),
+            lists=Lists(table, appraisal, summary.usual, rule.decides_by, line.dated).all(),
+            most_listed=MOST_LISTED,
+            undecided={status: undecided[status] for status in UNDECIDED if undecided[status]},
+            groups=_group_sizes(table),
+            directed=directed,
+            wrong_way=int(((p <= summary.usual) & harmful & appraisal.primary).sum()),
+            has_effects=table.evidence is not None,
+            assumes_higher=directed and not {"higher_is_better", "direction"} & {*tests},
             comparison=comparison.astype(object).where(comparison.notna(), None).to_dict("records"),
             features=features,
-            lessons=[breakdown(context, key, level, rejected, p == p) for key in useful],
-            joint=not rule.final or rule.name.startswith("batch-"),
+            lessons=[breakdown(table, key, level, rejected, p == p) for key in useful],
+            joint=not rule.final or rule.decides_by == "batch",
+            open_ended=_is_open_ended(subject),
             latest_level=np.median(latest) if len(latest) else None,
-            charts=_charts(subject, summary, verdicts) if summary.tests else None,
+            charts=_charts(subject, summary, verdicts, harmful) if summary.tests else None,
             e_values=summary.tests - own_p_values,
             checked=own_p_values >= LEAST_TESTS,
         )
     )
 
 
-def _charts(subject: Subject, summary: Summary, verdicts: Sequence[Verdicts]) -> dict[str, str]:
+def _is_open_ended(subject: Subject) -> bool:
+    """Whether the rule spreads its wealth over tests without end, though it could be told one."""
+    options = {field.name for field in fields(rule_class(subject.rule))}
+    unset = all(subject.settings.get(name) is None for name in ("horizon", "gamma"))
+    return "horizon" in options and unset
+
+
+def _group_sizes(table: TestTable) -> list[int]:
+    """Of the groups that have several tests."""
+    if table.groups is None:
+        return []
+    sizes = np.bincount(table.groups.codes[table.groups.codes >= 0])
+    return [int(size) for size in sizes[sizes > 1]]
+
+
+def _charts(
+    subject: Subject, summary: Summary, verdicts: Sequence[Verdicts], harmful: Bools
+) -> dict[str, Picture]:
     tests = subject.tests
     decided = [found for found in verdicts if found.rejected is not None]
     lines = decided[:-2][: _MOST_LINES - 2] + decided[-2:]
     figures = {
-        "levels": plots.levels(tests, summary.usual),
+        "levels": plots.levels(tests, summary.usual, harmful=harmful),
         "wealth": plots.wealth(tests),
         "rules": plots.discoveries(tests, {found.label: found.rejected for found in lines}),
-        "histogram": plots.histogram(tests),
+        "histogram": plots.histogram(tests, usual=summary.usual),
     }
     if any(subject.features.values()):
         figures["features"] = plots.features(subject.features)
-    return {name: parts.image(figure) for name, figure in figures.items()}
+    return {name: Picture.of(figure) for name, figure in figures.items()}
 
 
 def _dates(tests: pd.DataFrame) -> str:
@@ -138,23 +186,3 @@ def _dates(tests: pd.DataFrame) -> str:
         return ""
     first, last = (f"{time.day} {time:%b %Y}" for time in (times.min(), times.max()))
     return f"on {first}" if first == last else f"from {first} to {last}"
-
-
-def _listed(tests: pd.DataFrame, p: Floats, dated: bool, chosen: Bools) -> dict[str, list[Any]]:
-    """The chosen tests with the smallest p-values, as columns under their headings."""
-    rows = np.flatnonzero(chosen)
-    rows = rows[np.argsort(p[rows], kind="stable")[:MOST_LISTED]]
-    some = tests.iloc[rows]
-    columns: dict[str, list[Any]] = {}
-    if "id" in tests:
-        columns["Test"] = list(map(parts.short, some["id"]))
-    else:
-        columns["Row"] = row_numbers(tests)[rows].tolist()
-    if "started_at" in tests and dated:
-        times: Any = times_of(some, "started_at")
-        columns["Started"] = times.dt.strftime("%Y-%m-%d").tolist() if len(rows) else []
-    if "effect" in tests and tests["effect"].dtype.kind == "f" and tests["effect"].notna().any():
-        columns["Effect"] = list(map(parts.number, numbers_of(some, "effect")))
-    columns["p-value"] = list(map(parts.number, p[rows]))
-    columns["Level"] = list(map(parts.number, numbers_of(some, "level")))
-    return columns

@@ -1,18 +1,101 @@
-"""What the report and the dashboard share: the style sheet, the macros and charts as images."""
+"""What the report and the dashboard share: the templates, and the cells of their tables."""
 
-import base64
-import io
-import threading
-import warnings
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
+import pandas as pd
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from alphainvest.offline.report import formats
+from alphainvest.worth.records import Total
 
-_drawing = threading.Lock()
+Columns = dict[str, Sequence[Any]]
+"""A table for the macro `table`: cells under their headings. A cell is text, or a `Cell`."""
+
+
+class Cell(NamedTuple):
+    """Text that is a link, or a coloured tag."""
+
+    text: str
+    link: str = ""
+    tone: str = ""
+
+
+class Words(list[Any]):
+    """A column of text. Any other column holds numbers, and aligns right."""
+
+
+_TONES = {
+    **dict.fromkeys(("win", "discovery", "ship", "gain"), "good"),
+    **dict.fromkeys(("harm", "breached", "guardrail breached", "vetoed"), "bad"),
+    **dict.fromkeys(("does not hold up", "invalid", "bad data", "retracted"), "doubt"),
+}
+
+
+def tag(outcome: str) -> Cell:
+    """An outcome or a verdict, in its colour."""
+    return Cell(outcome, tone=_TONES.get(outcome, "plain"))
+
+
+def outcome_of(status: str, rejected: bool, side: int) -> str:
+    """One word for a test. `side` is 1 if it measured a gain, −1 for a harm, and otherwise 0."""
+    if status != "finished":
+        return status
+    return ("discovery", "win", "harm")[side] if rejected else "no discovery"
+
+
+def bar_column(decides_by: str, levels: Sequence[Any]) -> Columns:
+    """What tests had to reach, under a heading that is true of their rule."""
+    if decides_by == "e-value":
+        needed = [1 / level if level and level > 0 else None for level in levels]
+        return {"E-value needed": [formats.number(value) for value in needed]}
+    heading = "Level" if decides_by == "p-value" else "Level of its batch"
+    return {heading: [formats.number(level) for level in levels]}
+
+
+def measured_column(effects: Iterable[Any], lifts: Iterable[Any]) -> Columns:
+    """Each effect as a share of its baseline where that is known, and else in its own units."""
+    pairs = zip(effects, lifts, strict=True)
+    return {
+        "Measured": [formats.signed(lift, True) or formats.signed(each) for each, lift in pairs]
+    }
+
+
+def expected_columns(estimates: pd.DataFrame, harmful: Any = False) -> Columns:
+    """Rows of `worth.Estimates.table`, in the units of `measured_column`.
+
+    The chance shown is that of a harm for tests that are `harmful`, and else that of a gain.
+    """
+    share = estimates["expected_lift"] / estimates["expected_effect"]
+    relative = share.notna().tolist()
+    expected, low, high = (
+        (estimates[name] * share.fillna(1)).tolist()
+        for name in ("expected_effect", "expected_low", "expected_high")
+    )
+    real = np.where(harmful, estimates["chance_harm"], estimates["chance_real"])
+    return {
+        "Expected": list(map(formats.signed, expected, relative)),
+        "90% interval": list(map(formats.span, low, high, relative)),
+        "Chance real": list(map(formats.chance, real)),
+    }
+
+
+def totals_table(heading: str, totals: Sequence[Total]) -> Columns:
+    """Wins' totals, a row for each."""
+    return {
+        heading: Words(formats.short(total.label) for total in totals),
+        "Wins": [formats.count(total.wins) for total in totals],
+        "Expected": [formats.signed(total.expected, total.relative) for total in totals],
+        "90% interval": [formats.span(total.low, total.high, total.relative) for total in totals],
+        "Measured": [formats.signed(total.measured, total.relative) for total in totals],
+    }
+
+
+def without_blanks(columns: Columns) -> Columns:
+    """The columns that have something to show."""
+    return {heading: cells for heading, cells in columns.items() if any(cells)}
 
 
 @cache
@@ -23,62 +106,9 @@ def environment() -> jinja2.Environment:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
-        lstrip_blocks=True,
     )
-    templates.filters |= {"count": count, "number": number, "percent": percent, "short": short}
+    shown = ("chance", "count", "number", "percent", "short", "signed")
+    templates.filters |= {name: getattr(formats, name) for name in shown}
+    templates.tests["words"] = lambda column: isinstance(column, Words)
+    templates.globals |= {"span": formats.span, "tag": tag, "totals_table": totals_table}
     return templates
-
-
-def count(value: int, one: str = "", many: str = "") -> str:
-    """A whole number, with its noun if one is given.
-
-    >>> count(1200, "test"), count(1, "discovery", "discoveries")
-    ('1,200 tests', '1 discovery')
-    """
-    noun = one if value == 1 or not one else many or f"{one}s"
-    return f"{value:,} {noun}".rstrip()
-
-
-def number(value: Any, digits: int = 3) -> str:
-    """A p-value or level, to a few digits and with no exponent unless it is tiny.
-
-    >>> number(0.0000123456), number(3.2e-9), number(None)
-    ('0.0000123', '3.2e-09', '')
-    """
-    if value is None or value != value:
-        return ""
-    text = f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.{digits}g}"
-    return f"{float(text):,.9f}".rstrip("0").rstrip(".") if 1e-6 <= abs(value) < 1e9 else text
-
-
-def short(text: Any, longest: int = 120) -> str:
-    """Users' text, cut if it would swamp a table."""
-    whole = str(text)
-    return whole if len(whole) <= longest else f"{whole[:longest]}…"
-
-
-def percent(share: float) -> str:
-    """A share as a percentage.
-
-    >>> percent(0.05), percent(0.0125)
-    ('5%', '1.25%')
-    """
-    return f"{number(100 * share)}%"
-
-
-def svg(figure: "Figure") -> bytes:
-    """A chart as an SVG file. The same chart gives the same bytes."""
-    import matplotlib
-
-    picture = io.BytesIO()
-    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "alphainvest"}
-    with _drawing, matplotlib.rc_context(settings), warnings.catch_warnings():
-        # The browser draws the text, with fonts that matplotlib may lack.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(picture, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
-    return picture.getvalue()
-
-
-def image(figure: "Figure") -> str:
-    """A chart as the `src` of an image, in which nothing can run or load."""
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg(figure)).decode()}"

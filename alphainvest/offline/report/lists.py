@@ -1,0 +1,142 @@
+"""Every test by name, in one of a few lists, with its verdict beside it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from alphainvest.inputs.table import TestTable
+from alphainvest.offline.lineup import p_values
+from alphainvest.offline.report import formats
+from alphainvest.offline.report.parts import (
+    Columns,
+    Words,
+    bar_column,
+    expected_columns,
+    measured_column,
+    outcome_of,
+    tag,
+    without_blanks,
+)
+from alphainvest.offline.timeline import numbers_of, times_of
+from alphainvest.rules.events import Bools, Floats, Ints
+from alphainvest.tables.rows import row_numbers
+from alphainvest.worth.appraisal import Appraisal
+
+MOST_LISTED = 3000
+UNDECIDED = ("running", "abandoned", "cancelled", "invalid", "retracted")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Of `total` tests, the `listed` that have the smallest p-values."""
+
+    columns: Columns
+    listed: int
+    total: int
+
+
+def statuses(table: TestTable) -> "np.ndarray[Any, Any]":
+    """Each test's status: "finished", or one of `UNDECIDED`."""
+    words = np.full(len(table), "finished", object)
+    unknown = np.isnan(p_values(table))
+    if unknown.any():
+        words[unknown] = table.frame["status"][unknown].astype(str).str.strip().str.lower()
+    return words
+
+
+def claimed_wins(table: TestTable, appraisal: Appraisal, usual: float) -> Bools:
+    """The tests that would be called wins with no correction."""
+    return (p_values(table) <= usual) & (appraisal.side >= 0) & appraisal.primary
+
+
+class Lists:
+    """The tests of one report, ready to be listed."""
+
+    def __init__(
+        self, table: TestTable, appraisal: Appraisal, usual: float, decides_by: str, dated: bool
+    ) -> None:
+        self._table, self._appraisal = table, appraisal
+        self._decides_by, self._dated = decides_by, dated
+        self._p, self._status = p_values(table), statuses(table)
+        self._lost = claimed_wins(table, appraisal, usual) & ~appraisal.rejected
+
+    def all(self) -> dict[str, Listing]:
+        """Each test is in exactly one."""
+        rejected, harmful = self._appraisal.rejected, self._appraisal.side < 0
+        primary, undecided = self._appraisal.primary, self._status != "finished"
+        chosen = {
+            "found": rejected & primary & ~harmful,
+            "harms": rejected & primary & harmful,
+            "side": rejected & ~primary,
+            "lost": self._lost,
+            "undecided": undecided,
+            "rest": ~(rejected | self._lost | undecided),
+        }
+        estimated = ("found", "harms", "side", "lost")
+        return {name: self._listing(tests, name in estimated) for name, tests in chosen.items()}
+
+    def _listing(self, chosen: Bools, estimated: bool) -> Listing:
+        rows = np.flatnonzero(chosen)
+        rows = rows[np.argsort(self._p[rows], kind="stable")[:MOST_LISTED]]
+        tests = self._table.frame.iloc[rows]
+        level = np.where(self._status[rows] == "invalid", np.nan, numbers_of(tests, "level"))
+        e_value = self._table.e_value
+        columns: Columns = {
+            **self._names(rows),
+            "Verdict": Words(map(tag, self._verdicts(rows))),
+            "Group": self._groups(rows),
+            "Started": self._dates(tests),
+            **self._effects(rows, estimated),
+            "p-value": _numbers(self._table.p_value[rows]),
+            "E-value": [] if e_value is None else _numbers(e_value[rows]),
+            **bar_column(self._decides_by, level.tolist()),
+            "Reason": _texts(tests.get("reason", ())),
+        }
+        return Listing(without_blanks(columns), len(rows), int(chosen.sum()))
+
+    def _names(self, rows: Ints) -> Columns:
+        frame = self._table.frame
+        if "id" in frame:
+            return {"Test": _texts(frame["id"].iloc[rows])}
+        return {"Row": _texts(row_numbers(frame)[rows])}
+
+    def _verdicts(self, rows: Ints) -> list[str]:
+        appraisal = self._appraisal
+        facts = self._status[rows], appraisal.rejected[rows], appraisal.side[rows]
+        words = np.array(list(map(outcome_of, *facts)), object)
+        words[(words == "win") & ~appraisal.primary[rows]] = "gain"
+        words[self._lost[rows]] = "does not hold up"
+        return list(words)
+
+    def _groups(self, rows: Ints) -> Words:
+        groups = self._table.groups
+        if groups is None:
+            return Words()
+        return _texts([groups.values[code] if code >= 0 else None for code in groups.codes[rows]])
+
+    def _dates(self, tests: pd.DataFrame) -> list[str]:
+        times = times_of(tests, "started_at") if self._dated and len(tests) else None
+        return [] if times is None else times.dt.strftime("%Y-%m-%d").fillna("").tolist()
+
+    def _effects(self, rows: Ints, estimated: bool) -> Columns:
+        evidence = self._table.evidence
+        if evidence is None:
+            return {}
+        void = self._status[rows] == "invalid"
+        effect = np.where(void, np.nan, evidence.effect[rows])
+        lift = np.where(void, np.nan, evidence.relative_effect[rows])
+        columns = measured_column(effect.tolist(), lift.tolist())
+        if estimated:
+            harmful = self._appraisal.side[rows] < 0
+            columns |= expected_columns(self._appraisal.estimates.at(rows), harmful)
+        return columns
+
+
+def _numbers(values: Floats) -> list[str]:
+    return [formats.number(value) for value in values.tolist()]
+
+
+def _texts(values: Any) -> Words:
+    return Words("" if pd.isna(value) else formats.short(value) for value in values)
