@@ -56,6 +56,8 @@ def decide(
         )
     if stream is not None and settings:
         raise InputError(f"the stream has its own settings, so {next(iter(settings))} cannot apply")
+    if stream is not None:
+        results.refuse_guesses()
     if finite(stagger, "stagger") < 0:
         raise InputError(f"stagger is {stagger}; it must be 0 days or more")
     if (early := results.timing["finished"] < results.timing["started"]).any():

@@ -1,44 +1,65 @@
-"""One arm as a caller gives it: its units' values, or a mapping of its aggregates."""
+"""One arm as a caller gives it: its units' values, or a record of its aggregates."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from alphainvest.ab.columns import NAMES
-from alphainvest.ab.totals import FIELDS, Floats, Totals, complete, finite, from_moments, stack
+from alphainvest.ab import names
+from alphainvest.ab.ranks import Histogram
+from alphainvest.ab.sums import Sums, moments, multiply, terms_of
+from alphainvest.ab.totals import FIELDS, Floats, Mask, Totals, complete, finite, stack
 from alphainvest.errors import InputError
-from alphainvest.tables.columns import column_key
 
 Arm = ArrayLike | Mapping[str, float | None]
 
-_FIELD_OF = {column_key(name): field for field in FIELDS for name in NAMES[field]}
-# The rest of what pandas' `describe` gives.
-_DESCRIBED = ("min", "25%", "50%", "75%", "max")
+_FIELD_OF = {names.key(name): field for field in FIELDS for name in names.AGGREGATES[field]}
+# What comes with aggregates in a query's row, in pandas' `itertuples` and in its `describe`.
+_LABELS = (*names.ROLES["experiment"], *names.ROLES["arm"], *names.ROLES["metric"], "index")
+_BESIDE = frozenset(map(names.key, (*_LABELS, "min", "25%", "50%", "75%", "max")))
 _MOST_LABELS = 50
 
 
 def read_arms(arms: Mapping[str, Arm], roles: Sequence[str] = (), rates: bool = True) -> Totals:
-    """The totals of some arms, by label.
+    """The totals of some arms.
 
     Args:
+        arms: Each arm, by the label that messages use for it.
         roles: What each arm gives beside the metric: "denominator", "covariate" or both.
         rates: Whether values that are all 0 or 1 count as successes.
     """
-    parts = [
-        _aggregates(arm, label, roles)
-        if isinstance(arm, Mapping) or _is_row(arm)
-        else _summary(arm, label, list(roles), rates)
-        for label, arm in arms.items()
-    ]
-    return complete(stack(parts), list(arms).__getitem__)
+    parts = []
+    for label, arm in arms.items():
+        record = arm if isinstance(arm, Mapping) else _as_record(arm)
+        if record is None:
+            parts.append(_from_values(arm, label, roles, rates))
+        else:
+            parts.append(_from_record(record, label, roles))
+
+    def refuse(wrong: Mask, describe: Callable[[int], str]) -> None:
+        at = int(wrong.argmax())
+        raise InputError(f"{list(arms)[at]}: {describe(at)}")
+
+    return complete(stack(parts), refuse)
 
 
-def read_values(arm: Any, label: str) -> Floats:
+def read_histogram(arm: Any, label: str) -> Histogram:
+    """An arm for a rank test: its units' values, or a mapping from each value to its units."""
+    if not isinstance(arm, Mapping):
+        distinct, units = np.unique(_read_values(arm, label), return_counts=True)
+        return Histogram(distinct, units.astype(np.float64))
+    found = Histogram(_read_values(list(arm), label), _read_values(list(arm.values()), label))
+    if ((found.units < 0) | (found.units % 1 != 0)).any():
+        raise InputError(f"{label}: each value's number of units must be a whole number, 0 or more")
+    return found
+
+
+def _read_values(arm: Any, label: str) -> Floats:
     """One finite number for each unit."""
-    if _is_row(arm):
+    if _as_record(arm) is not None:
         raise InputError(f"{label}: these are aggregates, but this test needs each unit's value")
     try:
         values = np.asarray(arm, dtype=np.float64)
@@ -55,83 +76,87 @@ def read_values(arm: Any, label: str) -> Floats:
     return values
 
 
-def read_tallies(control: Any, treatment: Any) -> Floats:
-    """How many units of each arm have each distinct value, in ascending order of value."""
-    arms = [_histogram(control, "control"), _histogram(treatment, "treatment")]
-    distinct, place = np.unique(np.concatenate([arm[0] for arm in arms]), return_inverse=True)
-    places = np.split(place, [len(arms[0][0])])
-    return np.array(
-        [np.bincount(at, arm[1], len(distinct)) for at, arm in zip(places, arms, strict=True)]
-    )
+def _as_record(arm: Any) -> Mapping[Any, Any] | None:
+    """An arm whose numbers have names, such as a database's row; None for units' values."""
+    if type(arm) in (np.ndarray, list, tuple):
+        return None
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(arm, pandas.Series):
+        return dict(arm.items()) if _labels_aggregates(arm.index) else None
+    if hasattr(arm, "columns"):
+        return None
+    if dataclasses.is_dataclass(arm):
+        record = {field.name: getattr(arm, field.name) for field in dataclasses.fields(arm)}
+    elif isinstance(arm, np.void):
+        record = dict(zip(arm.dtype.names or (), arm.tolist(), strict=False))
+    elif hasattr(arm, "_fields"):  # a named tuple, or SQLAlchemy's row
+        record = dict(zip(arm._fields, arm, strict=True))
+    elif hasattr(arm, "asDict"):  # Spark's row
+        record = arm.asDict()
+    elif hasattr(arm, "keys"):  # the rows of sqlite3, asyncpg and BigQuery
+        record = dict(arm)
+    else:
+        return None
+    # A named pair of sequences, such as (values, covariates), holds units.
+    return None if any(np.ndim(value) for value in record.values()) else record
 
 
-def read_split(split: Any, arms: int) -> Floats:
-    """The planned weight of each arm."""
-    if isinstance(split, str) and split == "equal":
-        return np.ones(arms)
-    if isinstance(split, str) or np.ndim(split) != 1 or len(split) != arms:
-        raise InputError(
-            f"split is {split!r:.60}; it must be 'equal', or a weight for each of the {arms} arms"
-        )
-    weights = np.array([finite(weight, "a weight in split") for weight in split])
-    if (weights <= 0).any():
-        raise InputError(f"split is {split!r:.60}; every weight must be above 0")
-    return weights
-
-
-def _histogram(arm: Any, label: str) -> tuple[Floats, Floats]:
-    if not isinstance(arm, Mapping):
-        distinct, tally = np.unique(read_values(arm, label), return_counts=True)
-        return distinct, tally.astype(np.float64)
-    values, units = read_values(list(arm), label), read_values(list(arm.values()), label)
-    if ((units < 0) | (units % 1 != 0)).any():
-        raise InputError(f"{label}: each value's number of units must be a whole number, 0 or more")
-    return values, units
-
-
-def _is_row(arm: Any) -> bool:
-    """Whether this is a Series of aggregates, such as a row of `groupby().agg()`, and not units."""
-    if not isinstance(arm, pd.Series) or len(arm) > _MOST_LABELS:
+def _labels_aggregates(index: Sequence[Any]) -> bool:
+    """Whether a Series is a row of `groupby().agg()` or the like, and not units."""
+    if len(index) > _MOST_LABELS:
         return False
-    fields = {_FIELD_OF.get(column_key(name)) for name in arm.index if isinstance(name, str)}
+    fields = {_FIELD_OF.get(names.key(name)) for name in index if isinstance(name, str)}
     # One such label may be a unit's: units named a to z include n.
     return len(fields - {None}) > 1
 
 
-def _aggregates(arm: Any, label: str, roles: Sequence[str]) -> dict[str, Floats]:
+def _from_record(record: Mapping[Any, Any], label: str, roles: Sequence[str]) -> Totals:
     given = {}
-    for name, value in arm.items():
-        if name in _DESCRIBED:
+    for name, value in record.items():
+        field = name if name in FIELDS else _FIELD_OF.get(names.key(str(name)))
+        if field is None and names.key(str(name)) in _BESIDE:
             continue
-        if (field := name if name in FIELDS else _FIELD_OF.get(column_key(str(name)))) is None:
+        if field is None:
             raise InputError(f"{label}: {name!r:.40} is no aggregate; use {', '.join(FIELDS)}")
         if field in given:
             raise InputError(f"{label}: {name!r:.40} gives the {field} a second time")
-        if pd.isna(value) is not True:
+        if not _is_missing(value):
             given[field] = np.array([finite(value, f"{label}: {name}")])
+    needed = ["count"]
     for role in ("denominator", "covariate"):
-        if any(name.startswith(role) for name in given):
-            roles = [*roles, role]
-    for name in ("count", *(f"{role}_mean" for role in roles)):
+        if role in roles or any(name.startswith(role) for name in given):
+            needed.append(f"{role}_mean")
+    for name in needed:
         if name not in given:
             raise InputError(f"{label}: {name} is missing")
     return given
 
 
-def _summary(arm: Any, label: str, roles: list[str], rates: bool) -> dict[str, Floats]:
-    if hasattr(arm, "columns"):
-        arm = [column for _, column in arm.items()] if roles else arm
-    if roles and (not hasattr(arm, "__len__") or len(arm) != 1 + len(roles)):
+def _is_missing(value: Any) -> bool:
+    if value is None or type(value).__name__ == "NAType":
+        return True
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
+
+
+def _from_values(arm: Any, label: str, roles: Sequence[str], rates: bool) -> Totals:
+    if not roles:
+        arm = [arm]
+    elif hasattr(arm, "columns"):
+        arm = [column for _, column in arm.items()]
+    if not hasattr(arm, "__len__") or len(arm) != 1 + len(roles):
         raise InputError(f"{label}: give the sequences ({', '.join(['values', *roles])})")
-    columns = [read_values(column, label) for column in (arm if roles else [arm])]
-    count = len(columns[0])
-    if any(len(column) != count for column in columns):
+    variables = {role: role for role in ("metric", *roles)}
+    columns = dict(zip(variables, (_read_values(column, label) for column in arm), strict=True))
+    metric = columns["metric"]
+    if any(len(column) != len(metric) for column in columns.values()):
         raise InputError(f"{label}: the sequences differ in length; each unit needs all its values")
+    count = np.array([float(len(metric))])
     with np.errstate(all="ignore"):
-        means = np.array([column.sum() / count for column in columns])
-        centred = [column - mean for column, mean in zip(columns, means, strict=True)]
-        covariances = np.array([[a @ b for b in centred] for a in centred]) / max(count - 1, 1)
-    fields = from_moments(np.array([float(count)]), means[None], covariances[None], roles)
-    if rates and not roles and ((columns[0] == 0) | (columns[0] == 1)).all():
-        fields["successes"] = np.array([columns[0].sum()])
-    return fields
+        origin = {role: column.sum() / count for role, column in columns.items()}
+        centred = {role: column - origin[role] for role, column in columns.items()}
+        products = multiply(centred, terms_of(variables))
+        sums = {term: values.sum(keepdims=True) for term, values in products.items()}
+    binary = {}
+    if rates:
+        binary["metric"] = ((metric == 0) | (metric == 1)).all(keepdims=True)
+    return moments(Sums(count, origin, sums, binary), variables)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from alphainvest.ab import boundary, contrasts
-from alphainvest.ab.adjust import Problems, adjusted
+from alphainvest.ab.adjust import adjusted
 from alphainvest.ab.contrasts import Contrasts
-from alphainvest.ab.totals import Floats, Indices, Mask, Totals
+from alphainvest.ab.totals import Floats, Indices, Mask, Texts, Totals, has_text
 from alphainvest.errors import InputError
 from alphainvest.records import Evidence, Interval
 
@@ -24,31 +24,48 @@ def sign_of(alternative: str) -> float:
     return _SIGNS[alternative]
 
 
-def compare(totals: Totals, null: Floats, plain: bool) -> tuple[Contrasts, Problems]:
-    """Contrast the second half of the arms, the treatments, with the first, their controls."""
+def compare(totals: Totals, null: Floats, plain: bool) -> tuple[Contrasts, Texts]:
+    """Contrast the second half of the arms, the treatments, with the first, their controls.
+
+    Returns:
+        The contrasts, and for each why it has no test, or None.
+    """
     size = len(null)
     mean, variance, problems = adjusted(totals, np.arange(2 * size) % size)
 
     def paired(values: Floats, rows: Mask) -> Floats:
         return values.reshape(2, size)[:, rows]
 
-    usable = np.equal(problems, np.array(None))
-    ratio, cuped = (
-        ~np.isnan(totals[f"{role}_mean"][:size]) for role in ("denominator", "covariate")
-    )
-    rates = ~np.isnan(totals["successes"]).reshape(2, size).any(axis=0) & ~ratio & ~cuped
+    usable = ~has_text(problems)
+    ratio = ~np.isnan(totals["denominator_mean"][:size])
+    cuped = ~np.isnan(totals["covariate_mean"][:size])
+    simple = ~ratio & ~cuped
+    rates = simple & ~np.isnan(totals["successes"]).reshape(2, size).any(axis=0)
     if (wrong := rates & (abs(null) >= 1)).any():
         raise InputError(f"margin is {null[wrong][0]:g}; for a rate it must be between -1 and 1")
-    result, count = Contrasts.blank(size), totals["count"]
+    result = Contrasts.blank(size)
     if (rows := usable & rates).any():
-        successes = paired(totals["successes"], rows)
-        result.put(rows, contrasts.of_rates(paired(count, rows), successes, null[rows], plain))
+        count, successes = paired(totals["count"], rows), paired(totals["successes"], rows)
+        result.put(rows, contrasts.of_rates(count, successes, null[rows], plain))
     if (rows := usable & ~rates).any():
-        moments = paired(count, rows), paired(mean, rows), paired(variance, rows)
-        result.put(rows, contrasts.of_means(*moments, plain))
+        # The metric's skewness is not that of a ratio, nor of what a covariate leaves.
+        skewness = np.where(simple[rows], paired(totals["skewness"], rows), np.nan)
+        count, means, variances = (paired(x, rows) for x in (totals["count"], mean, variance))
+        result.put(rows, contrasts.of_means(count, means, variances, skewness, plain))
     result.method[usable & ratio] += ", delta method"
     result.method[usable & cuped] += ", CUPED"
     return result, problems
+
+
+def stated_p_value(tail: Floats, sign: Floats) -> Floats:
+    """The p-value from the tail on the alternative's side; two-sided, from the nearer tail."""
+    return np.asarray(np.minimum(np.where(sign == 0, 2 * tail, tail), 1.0))
+
+
+def facing(effect: Floats, sign: Floats, null: Floats) -> Floats:
+    """The side whose tail counts: the alternative's, or for a two-sided test the effect's."""
+    nearer = np.where(effect < null, -1.0, 1.0)
+    return np.where(sign == 0, nearer, sign)
 
 
 @dataclass(frozen=True)
@@ -56,9 +73,12 @@ class Batch:
     """Contrasts with their hypotheses.
 
     Attributes:
+        contrasts: The estimates.
         sign: The side of the alternative, as `sign_of` gives it.
+        null: The effect under the null.
         progress: For sequential tests, the size as a share of the planned size.
         at_plan: For sequential tests, whether this is the look at the planned end.
+        known: The fixed-size p-values, if they have been computed.
     """
 
     contrasts: Contrasts
@@ -66,20 +86,21 @@ class Batch:
     null: Floats
     progress: Floats | None = None
     at_plan: Mask | None = None
+    known: Floats | None = None
 
     def take(self, rows: Indices) -> "Batch":
         """Some of the tests."""
-        fixed = self.contrasts.take(rows), self.sign[rows], self.null[rows]
-        if self.progress is None or self.at_plan is None:
-            return Batch(*fixed)
-        return Batch(*fixed, self.progress[rows], self.at_plan[rows])
+        parts = [self.progress, self.at_plan, self.known]
+        optional_parts: list[Any] = [None if part is None else part[rows] for part in parts]
+        return Batch(self.contrasts.take(rows), self.sign[rows], self.null[rows], *optional_parts)
 
     @cached_property
     def fixed_p_value(self) -> Floats:
         """Valid at one look chosen in advance. Two-sided, it is twice the nearer tail."""
-        nearer = np.where(self.contrasts.effect < self.null, -1.0, 1.0)
-        tail = self.contrasts.tail(np.where(self.sign == 0, nearer, self.sign), self.null)
-        return np.asarray(np.minimum(np.where(self.sign == 0, 2 * tail, tail), 1.0))
+        if self.known is not None:
+            return self.known
+        side = facing(self.contrasts.effect, self.sign, self.null)
+        return stated_p_value(self.contrasts.tail(side, self.null), self.sign)
 
     @cached_property
     def e_value(self) -> Floats | None:
@@ -98,8 +119,7 @@ class Batch:
     @cached_property
     def relative_effect(self) -> Floats:
         """The effect as a share of the size of the control's value."""
-        baseline = abs(self.contrasts.baseline)
-        return self.contrasts.effect / np.where(baseline > 0, baseline, np.nan)
+        return self.contrasts.relative_effect
 
     def intervals(self, level: Floats) -> tuple[Floats, Floats]:
         """Lower and upper bounds, which exclude the null just where p ≤ level."""
@@ -112,12 +132,13 @@ class Batch:
         side = np.repeat([1.0, -1.0], size)
         twice = np.arange(2 * size) % size
         ends = self.contrasts.take(twice).bound(side, chance[twice])
-        ends = np.where((side == -self.sign[twice]) & ~np.isnan(ends), -side * np.inf, ends)
+        is_open = (side == -self.sign[twice]) & ~np.isnan(ends)
+        ends = np.where(is_open, -side * self.contrasts.limit[twice], ends)
         return self._agreeing(ends[:size], ends[size:], self.p_value <= level)
 
     def _agreeing(self, low: Floats, high: Floats, rejected: Mask) -> tuple[Floats, Floats]:
         """Settle bounds that rounding left on the wrong side of the null."""
-        above = np.where(self.sign == 0, self.contrasts.effect > self.null, self.sign > 0)
+        above = facing(self.contrasts.effect, self.sign, self.null) > 0
         over, under = np.nextafter(self.null, np.inf), np.nextafter(self.null, -np.inf)
         return (
             np.where(rejected & above, np.maximum(low, over), np.minimum(low, self.null)),

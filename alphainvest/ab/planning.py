@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from scipy import special
 
-from alphainvest.ab.arms import read_split
 from alphainvest.ab.batch import sign_of
 from alphainvest.ab.contrasts import FEW
-from alphainvest.ab.single import Split
+from alphainvest.ab.splits import Split, read_split
 from alphainvest.ab.totals import finite
 from alphainvest.errors import InputError
 from alphainvest.records import Ticket

@@ -9,9 +9,7 @@ import pandas as pd
 from alphainvest.ab.batch import Batch
 from alphainvest.ab.columns import Sheet
 from alphainvest.ab.layouts import Arms
-from alphainvest.ab.looks import planned
-from alphainvest.ab.pairing import numbered
-from alphainvest.ab.totals import Floats, Indices, Mask
+from alphainvest.ab.totals import Floats, Indices, Mask, numbered
 from alphainvest.errors import InputError
 from alphainvest.tables.times import parse_time_columns, serial_dates
 from alphainvest.tables.values import place
@@ -56,7 +54,7 @@ def read_times(sheet: Sheet, arms: Arms, looks: bool, units: bool, day_first: bo
     roles = ["started_at", "finished_at", "look" if sheet.find("look") else "date"]
     if units:
         # A unit's own dates say nothing of the experiment, but the first's orders experiments.
-        roles = roles[:1] if len(arms.experiment.names) > 1 else []
+        roles = roles[:1] if len(arms.experiment.values) > 1 else []
     found = {role: column for role in roles if (column := sheet.find(role))}
     rows, inverse = np.unique(arms.row, return_inverse=True) if found else (arms.row, arms.row)
     parsed = parse_time_columns([sheet.frame[c].iloc[rows] for c in found.values()], day_first)
@@ -68,7 +66,7 @@ def read_times(sheet: Sheet, arms: Arms, looks: bool, units: bool, day_first: bo
         if pd.api.types.is_datetime64_any_dtype(series):
             dated.add(role)
         days[role] = in_days(series)[inverse]
-    experiment, size = arms.experiment.codes, len(arms.experiment.names)
+    experiment, size = arms.experiment.codes, len(arms.experiment.values)
 
     def extreme(choose: np.ufunc, role: str) -> Floats:
         result = np.full(size, np.nan)
@@ -98,22 +96,6 @@ def in_days(series: "pd.Series[Any]") -> Floats:
     if pd.api.types.is_datetime64_any_dtype(series):
         series = (series - _EPOCH) / pd.Timedelta(days=1)
     return series.to_numpy(np.float64, na_value=np.nan)
-
-
-def read_plans(sheet: Sheet, rows: Indices, planned_size: float | None) -> Floats:
-    """The planned size for some rows of the table, or NaN."""
-    if planned_size is not None:
-        return np.full(len(rows), planned(planned_size))
-    if (column := sheet.find("planned_size")) is None:
-        return np.full(len(rows), np.nan)
-    plans = sheet.numbers(column)[rows]
-    if (wrong := ~(plans >= 4) | np.isinf(plans)).any():
-        at = int(wrong.argmax())
-        raise InputError(
-            f"{sheet.row(rows[at])}: {column} is {plans[at]:g}; "
-            "it must count the units of both arms together"
-        )
-    return plans
 
 
 def select_looks(test: Indices, size: Floats, plan: Floats, ended: Mask) -> Looks:

@@ -1,246 +1,176 @@
-"""Run the tests of a table's arms, and lay them out as Results."""
+"""The estimates as tests that a stream can take one by one, each with one p-value and a status."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from alphainvest.ab import adjust, contrasts, omnibus
-from alphainvest.ab.adjust import Problems
-from alphainvest.ab.arms import read_tallies
-from alphainvest.ab.batch import Batch, compare, sign_of
-from alphainvest.ab.columns import Labels, Sheet
-from alphainvest.ab.layouts import Arms
-from alphainvest.ab.metrics import spelt
-from alphainvest.ab.pairing import Pairing, numbered, subject
-from alphainvest.ab.results import ANY, Results
-from alphainvest.ab.schedule import JUMP, Looks, Times, jumps, read_plans, select_looks
-from alphainvest.ab.totals import Floats, Indices, Mask, finite, take
+from alphainvest.ab.batch import Batch
+from alphainvest.ab.contrasts import Contrasts
+from alphainvest.ab.estimates import Estimates
+from alphainvest.ab.labels import Coded
+from alphainvest.ab.layouts import describe
+from alphainvest.ab.schedule import JUMP, Looks, jumps, select_looks
+from alphainvest.ab.totals import Indices, Mask, Texts, has_text
 from alphainvest.errors import InputError
+from alphainvest.wording import argument
 
-_MOST_SHRUNK = 0.1
+_STATUSES = ["running", "finished", "invalid"]
+_SHRUNK = "it has fewer units than an earlier look"
 
 
 @dataclass(frozen=True)
-class Settings:
-    """The options of `analyse` that shape the tests."""
+class Tabulation:
+    """The tests, or the looks that count.
 
-    alternative: str = "two-sided"
-    margin: float = 0.0
-    lower_is_better: tuple[str, ...] = ()
-    planned_size: float | None = None
-    ended: bool = False
-    plain: bool = False
+    Attributes:
+        table: What users see.
+        rows: Where each of its rows is among the estimates.
+        context: For each row, facts that are no function of the outcome.
+        batch: For each row, its p-value and interval.
+        mismatched: For each row, whether its experiment has failed a check by then.
+        passed_over: Which looks have no test, and why.
+    """
+
+    table: pd.DataFrame
+    rows: Indices
+    context: pd.DataFrame
+    batch: Batch
+    mismatched: Mask
+    passed_over: list[str] = field(default_factory=list)
 
 
-def tabulate(
-    sheet: Sheet,
-    arms: Arms,
-    pairing: Pairing,
-    times: Times,
-    mismatch: Problems,
-    decisive: int,
-    settings: Settings,
-    context: list[str],
-) -> Results:
-    """All tests in order. The first `decisive` metrics are decided on; the rest are guardrails."""
-    tests = _in_order(arms, pairing, times)
-    looks, notes = None, list[str]()
-    if times.look is not None:
-        looks, notes = _looks(sheet, arms, tests, times, settings)
-        tests = tests.take(looks.kept)
-    experiment, metric = arms.experiment.codes[tests.head], arms.metric[tests.head]
-    batch, problems = _against_control(arms, tests, decisive, settings, looks)
-    p_value, method = batch.p_value.copy(), batch.contrasts.method.copy()
-    if (across := tests.across).any():
-        p_value[across], method[across], problems[across] = _across(arms, tests, batch, settings)
+def tabulate(estimates: Estimates) -> Tabulation:
+    """With looks, under the sequential test of `boundary`."""
+    every = estimates.table
+    looks = _select_looks(estimates) if estimates.has_looks else None
+    rows = np.arange(len(every)) if looks is None else looks.kept
+    tests = every if looks is None else every.iloc[rows].reset_index(drop=True)
+    batch = _batch(estimates, tests, rows, looks)
+    p_value = batch.p_value.copy()
+    problem = tests["problem"].to_numpy(copy=True)
+    last = tests["ended"].to_numpy() & ~tests["waiting"].to_numpy()
+    context = estimates.context
     if looks is not None:
+        last = looks.final
         sudden = jumps(batch, looks)
-        p_value[sudden], problems[sudden] = np.nan, JUMP
-    status, reason, mismatched = _statuses(arms, tests, times, looks, problems, mismatch)
-    if looks is not None:
-        notes += _skipped(status, reason)
-    p_value[status == "invalid"] = np.nan
-    table = _labelled(arms, tests) | {
-        "guardrail": metric >= decisive,
-        "units": _units(arms, tests),
+        p_value[sudden], problem[sudden] = np.nan, JUMP
+        context = context.iloc[rows].reset_index(drop=True).assign(planned_size=looks.plan)
+    invalid = last & has_text(problem)
+    mismatched = _spread_mismatches(every, rows, last, problem)
+    invalid |= mismatched
+    p_value[invalid] = np.nan
+    status = Coded(np.where(invalid, 2, last.astype(np.intp)), _STATUSES)
+    table = _table(tests, batch, p_value, status, problem)
+    if looks is None:
+        return Tabulation(table, rows, context, batch, mismatched)
+    table = table.assign(look=tests["day"], e_value=batch.e_value, final=looks.final)
+    return Tabulation(table, rows, context, batch, mismatched, _passed_over(every, rows, table))
+
+
+def _select_looks(estimates: Estimates) -> Looks:
+    """A look whose data is blank or late ends nothing. It is listed only if it is the latest."""
+    table = estimates.table
+    test, waiting = table["test"].to_numpy(), table["waiting"].to_numpy()
+    latest = np.diff(test, append=-1) != 0
+    plan = table["planned_size"].groupby(test).transform("first").to_numpy()
+    ended = table["ended"].to_numpy()
+    if (unplanned := np.isnan(plan) & estimates.timing["running"].to_numpy() & ~ended).any():
+        subject = _subjects(table, np.flatnonzero(unplanned)[:1])[0]
+        raise InputError(f"{subject} has not ended; give {argument('planned_size')}")
+    size = table["units"].to_numpy(np.float64)
+    size = np.where(waiting, pd.Series(size).groupby(test).cummax(), size)
+    rows = np.flatnonzero(~waiting | latest)
+    looks = select_looks(test[rows], size[rows], plan[rows], ended[rows])
+    kept = rows[looks.kept]
+    ready = ~waiting[kept]
+    return replace(looks, kept=kept, at_plan=looks.at_plan & ready, final=looks.final & ready)
+
+
+def _batch(estimates: Estimates, tests: pd.DataFrame, rows: Indices, looks: Looks | None) -> Batch:
+    contrasts = estimates.contrasts.take(rows)
+    # The p-value of a test across arms is about no one effect.
+    across = tests["across"].to_numpy()
+    contrasts.put(across, Contrasts.blank(across.sum()))
+    sign, null, p_value = (tests[name].to_numpy() for name in ("sign", "margin", "p_value"))
+    if looks is None:
+        return Batch(contrasts, sign, null, known=p_value)
+    progress = tests["units"].to_numpy() / looks.plan
+    return Batch(contrasts, sign, null, progress, looks.at_plan, known=p_value)
+
+
+def _spread_mismatches(every: pd.DataFrame, rows: Indices, last: Mask, problem: Texts) -> Mask:
+    """A mismatch in any metric spoils its whole experiment, from that look on."""
+    mismatch = every["mismatch"].to_numpy()
+    spoilt = np.flatnonzero(has_text(mismatch))
+    if not len(spoilt):
+        return np.zeros(len(rows), bool)
+    experiment = every["experiment"].cat.codes.to_numpy()
+    day = np.nan_to_num(every["day"].to_numpy())
+    spoilt = spoilt[np.argsort(day[spoilt], kind="stable")]
+    experiments, first = np.unique(experiment[spoilt], return_index=True)
+    cause = np.full(int(experiment.max()) + 1, -1)
+    cause[experiments] = spoilt[first]
+    cause = cause[experiment[rows]]
+    hit: Mask = (cause >= 0) & ((day[rows] >= day[cause]) | last)
+    problem[hit] = mismatch[cause[hit]]
+    return hit
+
+
+def _table(
+    tests: pd.DataFrame, batch: Batch, p_value: Any, status: Coded, problem: Texts
+) -> pd.DataFrame:
+    labels = {name: _text(tests[name]) for name in ("experiment", "metric", "arm", "control")}
+    explained = np.flatnonzero(has_text(problem))
+    for row, subject in zip(explained, _subjects(tests, explained), strict=True):
+        problem[row] = f"{subject}: {problem[row]}"
+    across = tests["across"].to_numpy()
+    columns = {
+        "id": labels["experiment"] + "/" + labels["metric"] + "/" + labels["arm"],
+        **labels,
+        "guardrail": tests["guardrail"],
+        "units": tests["units"],
         "baseline": batch.contrasts.baseline,
         "effect": batch.contrasts.effect,
         "relative_effect": batch.relative_effect,
         "std_error": batch.contrasts.std_error,
         "p_value": p_value,
-        "method": method,
-        "higher_is_better": pd.Series(_higher_is_better(arms, settings)[metric]).mask(across),
-        "status": status,
-        "reason": pd.array(reason, dtype="str"),
+        "method": tests["method"].to_numpy(),
+        "higher_is_better": pd.arrays.BooleanArray(tests["higher_is_better"].to_numpy(), across),
+        "status": status.text(),
+        "reason": pd.array(problem, dtype="str"),
     }
-    timing = {"started": times.started[experiment], "finished": times.finished[experiment]}
-    facts = {"metric": table["metric"], "arms": np.bincount(tests.cell)[tests.cell[tests.head]]}
-    if looks is not None:
-        facts["planned_size"] = looks.plan
-    elif not times.running.any() and np.isnan(times.finished).all():
-        # With end times, a test takes its level at its start, before its size is known.
-        facts["units"] = table["units"]
-    facts |= {column: _context(sheet, column, arms, tests) for column in context}
-    results = Results(pd.DataFrame(table), pd.DataFrame(facts), pd.DataFrame(timing), batch, notes)
-    if looks is None or times.look is None:
-        return results
-    more = {"look": times.look[tests.head], "e_value": batch.e_value, "final": looks.final}
-    guess = {"--planned-size or --ended": "each test was planned to end at its last look"}
-    return replace(
-        results,
-        table=results.table.assign(**more),
-        guesses=guess if looks.guessed else {},
-        pairs=(arms.totals, np.array([_control_or_self(tests), tests.head])),
-        plain=settings.plain,
-        mismatched=mismatched,
+    if across.any():
+        columns |= {"leader": _text(tests["leader"]), "p_best": tests["p_best"]}
+    return pd.DataFrame(columns)
+
+
+def _text(column: "pd.Series[Any]") -> "pd.Series[str]":
+    labels: Any = column.array
+    return Coded(labels.codes.astype(np.intp), labels.categories.tolist()).text()
+
+
+def _subjects(table: pd.DataFrame, rows: Indices) -> list[str]:
+    if not len(rows):
+        return []
+    return list(map(describe, table["experiment"].iloc[rows], table["metric"].iloc[rows]))
+
+
+def _passed_over(every: pd.DataFrame, rows: Indices, table: pd.DataFrame) -> list[str]:
+    """A note for each cause, with the first look that it applies to."""
+    most = every["units"].groupby(every["test"]).cummax()
+    unusable = every["waiting"] | (every["units"] < most)
+    left = every[unusable & ~every.index.isin(rows)]
+    causes = left["problem"].where(
+        left["waiting"], "row " + left["row"].astype(str) + f": {_SHRUNK}"
     )
-
-
-def _in_order(arms: Arms, pairing: Pairing, times: Times) -> Pairing:
-    head = pairing.head
-    experiment = arms.experiment.codes[head]
-    look = np.zeros(len(head)) if times.look is None else times.look[head]
-    time = np.where(np.isnan(times.started), times.finished, times.started)[experiment]
-    keys = (look, arms.arm.codes[head], arms.metric[head], experiment, time)
-    return pairing.take(np.lexsort(keys))
-
-
-def _control_or_self(tests: Pairing) -> Indices:
-    return np.where(tests.control < 0, tests.head, tests.control)
-
-
-def _units(arms: Arms, tests: Pairing) -> Indices:
-    count = np.nan_to_num(arms.totals["count"])
-    pair = count[tests.head] + np.where(tests.control < 0, 0, count[tests.control])
-    whole = np.bincount(tests.cell, count)[tests.cell[tests.head]]
-    return np.where(tests.across, whole, pair).round().astype(np.intp)
-
-
-def _looks(
-    sheet: Sheet, arms: Arms, tests: Pairing, times: Times, settings: Settings
-) -> tuple[Looks, list[str]]:
-    head = tests.head
-    if tests.across.any():
-        at = head[tests.across][0]
-        raise InputError(f"{subject(arms, at)}: a sequential test needs a --control arm")
-    keys = arms.experiment.codes[head], arms.metric[head], arms.arm.codes[head]
-    test = np.append(0, np.any(np.diff(keys), axis=0).cumsum())
-    ended = settings.ended | ~np.isnan(times.finished[keys[0]])
-    plans = read_plans(sheet, arms.row[head], settings.planned_size)
-    if (unplanned := np.isnan(plans) & times.running[keys[0]] & ~ended).any():
-        raise InputError(f"{subject(arms, head[unplanned][0])} has not ended; give --planned-size")
-    looks = select_looks(test, _units(arms, tests).astype(np.float64), plans, ended)
-    if not len(looks.shrunk):
-        return looks, []
-    at = head[looks.shrunk[0]]
-    first = f"{sheet.row(arms.row[at])}, {subject(arms, at)}"
-    if len(looks.shrunk) > _MOST_SHRUNK * len(head):
-        raise InputError(
-            f"{first} has fewer units than an earlier look, as do {len(looks.shrunk):,} looks in "
-            "all; each look must hold the totals since the start, not those of one day"
-        )
-    note = f"looks passed over: {len(looks.shrunk):,} like that of {first}"
-    return looks, [f"{note}: it has fewer units than an earlier look"]
-
-
-def _against_control(
-    arms: Arms, tests: Pairing, decisive: int, settings: Settings, looks: Looks | None
-) -> tuple[Batch, Problems]:
-    signs, margins = [], []
-    for at, metric in enumerate(arms.metrics):
-        usual = settings if at < decisive else Settings()
-        signs.append(sign_of(metric.alternative or usual.alternative))
-        margins.append(finite(usual.margin if metric.margin is None else metric.margin, "margin"))
-    sign, null = (np.array(values)[arms.metric[tests.head]] for values in (signs, margins))
-    found = contrasts.Contrasts.blank(len(sign))
-    problems = np.full(len(sign), "it has no control, or no other arm", object)
-    if (rows := tests.control >= 0).any():
-        both = take(arms.totals, np.concatenate([tests.control[rows], tests.head[rows]]))
-        compared, problems[rows] = compare(both, null[rows], settings.plain)
-        found.put(rows, compared)
-    ranked = np.array([metric.rank for metric in arms.metrics])[arms.metric[tests.head]]
-    for row in np.flatnonzero(ranked & np.equal(problems, np.array(None))):
-        tallies = read_tallies(arms.values[tests.control[row]], arms.values[tests.head[row]])
-        problems[row] = adjust.rank_problem(tallies)
-        blank = contrasts.Contrasts.blank(1)
-        ranks = blank if problems[row] else contrasts.of_ranks(tallies, settings.plain)
-        found.put(np.array([row]), ranks)
-    if looks is None:
-        return Batch(found, sign, null), problems
-    return Batch(found, sign, null, _units(arms, tests) / looks.plan, looks.at_plan), problems
-
-
-def _across(arms: Arms, tests: Pairing, batch: Batch, settings: Settings) -> tuple[Any, ...]:
-    ranked = np.array([metric.rank for metric in arms.metrics])[arms.metric[tests.head]]
-    if (wrong := tests.across & (ranked | (batch.sign != 0) | (batch.null != 0))).any():
-        raise InputError(
-            f"{subject(arms, tests.head[wrong][0])} has no control, which a rank test, a "
-            "one-sided test and a margin all need; name it with --control"
-        )
-    test_of_cell = np.full(tests.cell.max() + 1, -1)
-    test_of_cell[tests.cell[tests.head[tests.across]]] = np.arange(tests.across.sum())
-    test = test_of_cell[tests.cell]
-    return omnibus.any_arm(take(arms.totals, test >= 0), test[test >= 0], settings.plain)
-
-
-def _statuses(
-    arms: Arms,
-    tests: Pairing,
-    times: Times,
-    looks: Looks | None,
-    problems: Problems,
-    mismatch: Problems,
-) -> tuple[Any, Problems, Mask]:
-    """A mismatch in any metric spoils its whole experiment, from that look on."""
-    experiment = arms.experiment.codes[tests.head]
-    last: Mask = ~times.running[experiment] if looks is None else looks.final
-    invalid = last & np.not_equal(problems, np.array(None))
-    look = np.zeros(len(tests.cell)) if times.look is None else times.look
-    spoilt = np.flatnonzero(np.not_equal(mismatch, np.array(None))[tests.cell])
-    hit = np.zeros(len(last), bool)
-    if len(spoilt):
-        spoilt = spoilt[np.argsort(look[spoilt], kind="stable")]
-        spoilt = spoilt[numbered(arms.experiment.codes[spoilt])[1]]
-        cause = np.full(len(arms.experiment.names), -1)
-        cause[arms.experiment.codes[spoilt]] = spoilt
-        cause = cause[experiment]
-        hit = (cause >= 0) & ((look[tests.head] >= look[cause]) | last)
-        problems[hit], invalid = mismatch[tests.cell[cause[hit]]], invalid | hit
-    for row in np.flatnonzero(np.not_equal(problems, np.array(None))):
-        problems[row] = f"{subject(arms, tests.head[row])}: {problems[row]}"
-    codes = np.where(invalid, 2, last.astype(np.intp))
-    return Labels(codes, ["running", "finished", "invalid"]).text(), problems, hit
-
-
-def _skipped(status: Any, reason: Problems) -> list[str]:
-    skipped = reason[(status == "running").to_numpy() & np.not_equal(reason, np.array(None))]
-    causes = pd.Series(skipped, dtype="str").groupby([text.rpartition(": ")[2] for text in skipped])
+    subjects = _subjects(left, np.arange(len(left)))
+    reasons = [f"{subject}: {cause}" for subject, cause in zip(subjects, causes, strict=True)]
+    reasons += table["reason"][table["status"] == "running"].dropna().tolist()
+    by_cause: dict[str, list[str]] = {}
+    for reason in reasons:
+        by_cause.setdefault(reason.rpartition(": ")[2], []).append(reason)
     return [
-        f"looks passed over: {len(texts):,} like that of {texts.iloc[0]}" for _, texts in causes
+        f"looks passed over: {len(alike):,} like that of {alike[0]}" for alike in by_cause.values()
     ]
-
-
-def _labelled(arms: Arms, tests: Pairing) -> dict[str, Any]:
-    experiment = arms.experiment.take(tests.head).text()
-    metric = Labels(arms.metric[tests.head], [metric.name for metric in arms.metrics]).text()
-    arm = arms.arm.take(tests.head).text().mask(tests.across, ANY)
-    control = arms.arm.take(tests.control).text().mask(tests.control < 0)
-    ids = experiment + "/" + metric + "/" + arm
-    return {"id": ids, "experiment": experiment, "metric": metric, "arm": arm, "control": control}
-
-
-def _higher_is_better(arms: Arms, settings: Settings) -> Any:
-    known = dict.fromkeys(metric.name for metric in arms.metrics)
-    lower = {spelt(name, known) for name in settings.lower_is_better}
-    return pd.array([name not in lower for name in known], dtype="boolean")
-
-
-def _context(sheet: Sheet, column: str, arms: Arms, tests: Pairing) -> Any:
-    """A test's value is its treatment's; across arms, numbers are averaged."""
-    values = sheet.frame[column].iloc[arms.row].reset_index(drop=True)
-    if tests.across.any() and pd.api.types.is_numeric_dtype(values):
-        means: Floats = values.astype("float64").groupby(tests.cell).transform("mean").to_numpy()
-        return np.where(tests.across, means[tests.head], values.astype("float64")[tests.head])
-    return values.iloc[tests.head].reset_index(drop=True)

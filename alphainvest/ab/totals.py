@@ -11,49 +11,73 @@ from alphainvest.errors import InputError
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+Texts = NDArray[np.object_]
+"""A message or a label for each row, or None."""
 Totals = dict[str, Floats]
 """Field name -> its value in each arm. NaN is a value that was not given."""
+Refuse = Callable[[Mask, Callable[[int], str]], None]
+"""Raises an error if any arm is marked. The function says what is wrong with one of them."""
 
 DENOMINATOR = ("denominator_mean", "denominator_variance", "denominator_covariance")
 COVARIATE = ("covariate_mean", "covariate_variance", "covariate_covariance")
-MOMENTS = ("count", "successes", "mean", "variance", *DENOMINATOR, *COVARIATE, "cross_covariance")
-FIELDS = (*MOMENTS, "std", "sum", "sum_squares")
+MOMENTS = (
+    *("count", "successes", "mean", "variance", "skewness"),
+    *DENOMINATOR,
+    *COVARIATE,
+    "cross_covariance",
+)
+FIELDS = (*MOMENTS, "std", "sum", "sum_squares", "sum_cubes")
 """What may be said of an arm. Variances and covariances divide by count − 1."""
 
 ROUNDING = 1e-13
 """A variance this small, beside the terms that were subtracted to get it, is zero."""
 _LARGEST = 1e100
 _MOST_UNITS = 1e15
+_SQUARES = ("variance", "std", "sum_squares", "denominator_variance", "covariate_variance")
 
 
-def complete(given: Mapping[str, Floats], where: Callable[[int], str]) -> Totals:
-    """Check the given fields, and derive each arm's mean and variance from any of their forms.
-
-    `where` names the arm at a position, for messages.
-    """
+def complete(given: Mapping[str, Floats], refuse: Refuse) -> Totals:
+    """Check the given fields, and derive each arm's moments from any of their forms."""
     missing = np.full(len(given["count"]), np.nan)
     field = {name: given.get(name, missing) for name in FIELDS}
-    _check(given, where)
-    count, total, squares = field["count"], field["sum"], field["sum_squares"]
+
+    def require(name: str, need: str, wrong: Mask) -> None:
+        if wrong.any():
+            refuse(wrong, lambda at: f"{name} is {field[name][at]:.12g}; it must be {need}")
+
     with np.errstate(all="ignore"):
+        _check_ranges(given, require)
+        count = field["count"]
         rate = field["successes"] / count
-        mean = _first(rate, field["mean"], total / count)
-        spread = squares - mean * mean * count
-        _refuse(spread < -1e-6 * squares, "sum_squares", squares, "at least sum² / count", where)
-        variance = _first(
-            rate * (1 - rate) * count / (count - 1),
-            field["variance"],
-            field["std"] ** 2,
-            np.where(spread <= ROUNDING * squares, 0.0, spread / (count - 1)),
+        mean = _first_known(rate, field["mean"], field["sum"] / count)
+        variance = _first_known(
+            rate * (1 - rate) * count / (count - 1), field["variance"], field["std"] ** 2
         )
+        skewness = field["skewness"]
+        if "sum_squares" in given:
+            raw = field["sum_squares"]
+            squares = raw - mean * mean * count
+            require("sum_squares", "at least sum² / count", squares < -1e-6 * raw)
+            spread = np.where(squares <= ROUNDING * raw, 0.0, squares / (count - 1))
+            variance = _first_known(variance, spread)
+        if "sum_cubes" in given:
+            cubes = field["sum_cubes"] - 3 * mean * variance * (count - 1) - count * mean**3
+            skewness = _first_known(skewness, skewness_of(count, variance, cubes))
         variance = np.where(variance <= (1e-14 * mean) ** 2, 0.0, variance)
         for other in ("denominator", "covariate"):
-            if (name := f"{other}_covariance") not in given:
-                continue
-            limit = 1.001 * np.sqrt(variance * field[f"{other}_variance"]) + 1e-12
-            need = "a covariance, no larger than the product of the standard deviations"
-            _refuse(abs(field[name]) > limit, name, field[name], need, where)
-    return {name: field[name] for name in MOMENTS} | {"mean": mean, "variance": variance}
+            name = f"{other}_covariance"
+            if name in given:
+                limit = 1.001 * np.sqrt(variance * field[f"{other}_variance"]) + 1e-12
+                need = "a covariance, no larger than the product of the standard deviations"
+                require(name, need, abs(field[name]) > limit)
+    derived = {"mean": mean, "variance": variance, "skewness": skewness}
+    return {name: field[name] for name in MOMENTS} | derived
+
+
+def skewness_of(count: Floats, variance: Floats, cubes: Floats) -> Floats:
+    """The sample skewness, as pandas and spreadsheets give it, from cubes about the mean."""
+    scale = (count - 1) * (count - 2) / count * variance**1.5
+    return np.where(scale == 0, 0.0, cubes / scale)
 
 
 def take(totals: Totals, rows: Indices | Mask) -> Totals:
@@ -61,32 +85,14 @@ def take(totals: Totals, rows: Indices | Mask) -> Totals:
     return {name: values[rows] for name, values in totals.items()}
 
 
-def from_moments(
-    count: Floats, means: Floats, covariances: Floats, roles: list[str]
-) -> dict[str, Floats]:
-    """Fields from each arm's mean vector and the upper triangle of its covariance matrix.
-
-    The first variable is the metric; `roles` says "denominator" or "covariate" of each other.
-    """
-    fields = {"count": count, "mean": means[:, 0], "variance": covariances[:, 0, 0]}
-    for at, role in enumerate(roles, 1):
-        fields[f"{role}_mean"] = means[:, at]
-        fields[f"{role}_variance"] = covariances[:, at, at]
-        fields[f"{role}_covariance"] = covariances[:, 0, at]
-    if len(roles) == 2:
-        fields["cross_covariance"] = covariances[:, 1, 2]
-    return fields
-
-
-def stack(parts: list[dict[str, Floats]]) -> dict[str, Floats]:
+def stack(parts: list[Totals]) -> Totals:
     """Several sets of arms as one. A field that a set lacks is NaN there."""
+
+    def values(part: Totals, name: str) -> Floats:
+        return part[name] if name in part else np.full(len(part["count"]), np.nan)
+
     names = dict.fromkeys(name for part in parts for name in part)
-    return {
-        name: np.concatenate(
-            [part[name] if name in part else np.full(len(part["count"]), np.nan) for part in parts]
-        )
-        for name in names
-    }
+    return {name: np.concatenate([values(part, name) for part in parts]) for name in names}
 
 
 def finite(value: Any, name: str) -> float:
@@ -100,28 +106,44 @@ def finite(value: Any, name: str) -> float:
     return number
 
 
-def _first(*choices: Floats) -> Floats:
+def no_texts(size: int) -> Texts:
+    """Rows that have no message yet."""
+    return np.full(size, None, object)
+
+
+def has_text(texts: Texts) -> Mask:
+    """Which rows have a message."""
+    return texts.astype(bool)
+
+
+def numbered(*keys: Indices | Floats) -> tuple[Indices, Indices]:
+    """A number for each combination of the keys, ascending with them, and where each first is."""
+    order = np.lexsort(keys[::-1])
+    new = np.zeros(len(order), bool)
+    new[:1] = True
+    for key in keys:
+        new[1:] |= np.diff(key[order]) != 0
+    number = np.empty(len(order), np.intp)
+    number[order] = new.cumsum() - 1
+    return number, order[new]
+
+
+def _first_known(*choices: Floats) -> Floats:
     result = choices[0]
     for choice in choices[1:]:
         result = np.where(np.isnan(result), choice, result)
     return result
 
 
-def _check(given: Mapping[str, Floats], where: Callable[[int], str]) -> None:
+def _check_ranges(given: Mapping[str, Floats], require: Callable[[str, str, Mask], None]) -> None:
     for name, values in given.items():
-        _refuse(abs(values) >= _LARGEST, name, values, "a finite number, under 1e100", where)
+        require(name, "a finite number, under 1e100", abs(values) >= _LARGEST)
         if name in ("count", "successes"):
-            wrong = (values < 0) | (values > _MOST_UNITS) | (abs(values - values.round()) > 1e-6)
-            _refuse(wrong, name, values, "a whole number from 0 to 10¹⁵", where)
-        elif name in ("variance", "std", "sum_squares") or name.endswith("_variance"):
-            _refuse(values < 0, name, values, "0 or more", where)
+            outside = (values < 0) | (values > _MOST_UNITS)
+            fractional = abs(values - values.round()) > 1e-6
+            require(name, "a whole number from 0 to 10¹⁵", outside | fractional)
+        elif name in _SQUARES:
+            require(name, "0 or more", values < 0)
     if "successes" in given:
-        successes = given["successes"]
         need = "at most the count; for several events per unit, give their mean and variance"
-        _refuse(successes > given["count"], "successes", successes, need, where)
-
-
-def _refuse(wrong: Mask, name: str, values: Floats, need: str, where: Callable[[int], str]) -> None:
-    if wrong.any():
-        at = int(wrong.argmax())
-        raise InputError(f"{where(at)}: {name} is {values[at]:.12g}; it must be {need}")
+        require("successes", need, given["successes"] > given["count"])

@@ -1,170 +1,247 @@
-"""A table with a row for each unit, reduced to a list of arms in one pass over each metric."""
+"""A table with a row for each unit, reduced to a list of arms.
 
-from dataclasses import replace
-from typing import Any
+The table's own engine makes the pass over the units: numpy for a data frame (`in_memory`), and
+through Narwhals any other (`in_engine`). Everything before and after that pass is here.
+"""
 
-import numba
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from alphainvest.ab.columns import NAMES, Labels, Sheet
-from alphainvest.ab.layouts import Arms
-from alphainvest.ab.metrics import Choice, Metric
-from alphainvest.ab.totals import Floats, Indices, complete, from_moments, stack
+from alphainvest.ab import names
+from alphainvest.ab.columns import Sheet, naming
+from alphainvest.ab.labels import BadExperiments
+from alphainvest.ab.layouts import Arms, checked
+from alphainvest.ab.metrics import Choice, Chosen, Metric
+from alphainvest.ab.ranks import Histogram
+from alphainvest.ab.sums import Sums, Term, moments, running_totals, terms_of
+from alphainvest.ab.totals import MOMENTS, Floats, Indices, Totals, numbered, stack, take
 from alphainvest.errors import InputError
-from alphainvest.tables.columns import ROW_NAMES, column_key, find_column, matching_columns
-from alphainvest.tables.values import flags_as_numbers, numbers_or_labels, parse_numbers
+from alphainvest.tables.columns import find_column, matching_columns
 
-_BLOCK = 1 << 15
-_IDS_CHECKED = 200_000
+_CARRIED_ROLES = ("started_at", "planned_size", "split")
 
 
-def read_unit_rows(sheet: Sheet, choice: Choice, name: str, context: list[str]) -> Arms:
-    """A row is one unit. With no metrics declared, each column of numbers is one."""
-    if sheet.find("metric"):
+@dataclass(frozen=True)
+class Request:
+    """What to compute in the pass over the units.
+
+    Attributes:
+        keys: The columns that tell groups of units apart: those of the experiment and the arm.
+        carried: Columns that should have one value in each group.
+        terms: The sums to take.
+        binary: The columns that are rates wherever all their values are 0 or 1.
+    """
+
+    keys: list[str]
+    carried: list[str]
+    terms: list[Term]
+    binary: list[str]
+
+    @property
+    def variables(self) -> list[str]:
+        """The columns whose values are summed."""
+        return [term[0] for term in self.terms if len(term) == 1]
+
+
+class Groups(Protocol):
+    """A table's units, grouped and added up.
+
+    Attributes:
+        labels: A row for each group, with its keys and carried columns.
+        sums: Each group's sums.
+    """
+
+    labels: pd.DataFrame
+    sums: Sums
+
+    def histograms(self, column: str) -> list[Histogram]:
+        """Each group's values."""
+
+    def first_blanks(self, column: str) -> Floats:
+        """The number of each group's first row that has no finite value; NaN if it is unknown."""
+
+    def repeats(self, unit: str, arm: str, experiment: str | None) -> Mapping[int, str]:
+        """What is wrong where units have several rows, by one group of each such experiment."""
+
+
+class Units(Protocol):
+    """A table of units.
+
+    Attributes:
+        sheet: Its columns by role. Its rows need not be there.
+    """
+
+    sheet: Sheet
+
+    def measurable(self, columns: list[str]) -> list[str]:
+        """Those of some columns that hold numbers, or yes and no."""
+
+    def add_up(self, request: Request) -> Groups:
+        """Make the pass over the units."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that is kept of a table of units.
+
+    Attributes:
+        sheet: A row for each group of units.
+        chosen: The metrics.
+        totals: For each metric, the aggregates of each group.
+        histograms: For each column of a rank test, each group's values.
+        blanks: A message by column and group, where units lack values.
+        repeats: A message by group, where an experiment has several rows for one unit.
+    """
+
+    sheet: Sheet
+    chosen: Chosen
+    totals: list[Totals]
+    histograms: Mapping[str, list[Histogram]]
+    blanks: Mapping[tuple[str, int], str]
+    repeats: Mapping[int, str]
+
+
+def summarise(units: Units, choice: Choice, context: Sequence[str]) -> Summary:
+    """Add up the units. With no metrics declared, each column of numbers is one."""
+    sheet = units.sheet
+    if sheet.candidates("metric"):
         raise InputError(
-            f"the table has the column '{sheet.find('metric')}' but no count of units; "
-            "name that with --column count=NAME, or give each unit one row and each metric a column"
+            f"the table has the column '{sheet.candidates('metric')[0]}' but no count of units; "
+            f"name that with {naming('count')}, or give each unit one row and each metric a column"
         )
-    experiment = sheet.labels(sheet.find("experiment"), name)
-    arm = sheet.labels(sheet.require("arm"), fold=True)
-    group = arm.codes
-    if len(experiment.names) > 1:
-        group = pd.factorize(experiment.codes * len(arm.names) + arm.codes)[0]
-    _refuse_repeated_units(sheet, experiment)
-    first = _first_rows(group, len(arm.names) if group is arm.codes else group.max() + 1)
-    available = [] if choice.decisive else _numeric_columns(sheet, context)
-    metrics = choice.settle(available, lambda metric: _spelt(sheet, metric))
-    rows, metric = np.tile(first, len(metrics)), np.arange(len(metrics)).repeat(len(first))
-    fields = stack([_summarise(sheet, m, group, first) for m in metrics])
-    values: dict[int, Floats] = {}
-    for at, ranked in enumerate(metrics):
-        if ranked.rank:
-            by_group = _values(sheet, str(ranked.column)).astype(np.float64)[
-                np.argsort(group, kind="stable")
-            ]
-            parts = np.split(by_group, np.bincount(group).cumsum()[:-1])
-            values |= enumerate(parts, at * len(first))
-    totals = complete(fields, lambda at: f"metric '{metrics[metric[at]].name}'")
-    outcomes = [column for m in metrics for column in (m.column, m.denominator) if column]
-    arm = arm.take(rows).in_natural_order()
-    return Arms(experiment.take(rows), arm, metric, metrics, totals, rows, outcomes, values=values)
+    if not sheet.candidates("arm"):
+        sheet.require("arm")
+    spare = [column for column in sheet.spare(names.ROLES) if column not in context]
+    available = [] if choice.decisive else units.measurable(spare)
+    chosen = choice.settle(available, lambda metric: _spelt(sheet, metric))
+    groups = units.add_up(_request(sheet, chosen.metrics, context))
+    roles = {role: column for role, column in sheet.chosen.items() if column in groups.labels}
+    small = Sheet(groups.labels, roles, sheet.name, sheet.numbered)
+    repeats: Mapping[int, str] = {}
+    if unit := next(iter(sheet.candidates("unit")), None):
+        repeats = groups.repeats(unit, small.require("arm"), small.find("experiment"))
+    ranked = {str(metric.column) for metric in chosen.metrics if metric.rank}
+    return Summary(
+        small,
+        chosen,
+        [_totals(groups.sums, metric) for metric in chosen.metrics],
+        {column: groups.histograms(column) for column in ranked},
+        _blanks(groups),
+        repeats,
+    )
 
 
-def _numeric_columns(sheet: Sheet, context: list[str]) -> list[str]:
-    roles = list(NAMES)[: list(NAMES).index("split") + 1]
-    used = {ROW_NAMES, *context, *(c for role in roles for c in sheet.candidates(role))}
-    return [
-        str(name)
-        for name, column in sheet.frame.items()
-        if name not in used
-        and column_key(name) not in ("id", "index", "unnamed0")
-        and not str(name).endswith(("_id", " id", "Id", "ID"))
-        and pd.api.types.is_numeric_dtype(numbers_or_labels(flags_as_numbers(column)))
-    ]
+def read_summary(summary: Summary, sheet: Sheet) -> Arms:
+    """The arms in `sheet`, which is the summary's own, perhaps without some experiments."""
+    groups = sheet.position.tolist()
+    repeated = [at for at, group in enumerate(groups) if group in summary.repeats]
+    if repeated:
+        raise BadExperiments({sheet.experiment[at]: summary.repeats[groups[at]] for at in repeated})
+    label = sheet.labels(sheet.require("arm"), fold=True).in_natural_order()
+    arm, first = numbered(sheet.experiment.codes, label.codes)
+    metrics = summary.chosen.metrics
+    totals = [_pooled(take(each, sheet.position), arm) for each in summary.totals]
+    histograms: dict[tuple[int, int], Histogram] = {}
+    blanks = {}
+    for at, metric in enumerate(metrics):
+        if not (metric.rank or summary.blanks):
+            continue
+        for group, row in zip(groups, first[arm].tolist(), strict=True):
+            if metric.rank:
+                found = summary.histograms[str(metric.column)][group]
+                histograms[at, row] = found.joined(histograms.get((at, row)))
+            for column in _variables(metric).values():
+                if (column, group) in summary.blanks:
+                    blanks[at, row] = summary.blanks[column, group]
+    rows = np.tile(first, len(metrics))
+    arms = Arms(
+        sheet.experiment.take(rows),
+        label.take(rows),
+        metric=np.arange(len(metrics)).repeat(len(first)),
+        chosen=summary.chosen,
+        totals=stack(totals),
+        row=rows,
+        outcomes=[column for m in metrics for column in (m.column, m.denominator) if column],
+        histograms=histograms,
+        blanks=blanks,
+    )
+    return checked(sheet, arms)
 
 
 def _spelt(sheet: Sheet, metric: Metric) -> Metric:
+    """With its columns found. A name such as "orders/sessions" is a ratio."""
     column, denominator = metric.column or metric.name, metric.denominator
-    if "/" in column and column not in sheet.frame and not denominator:
+    if "/" in column and column not in sheet.columns and not denominator:
         column, _, denominator = column.partition("/")
     if metric.rank and (denominator or metric.covariate):
         raise InputError(f"metric '{metric.name}': a rank test takes no denominator or covariate")
-    found = [c and find_column(sheet.frame, c) for c in (column, denominator, metric.covariate)]
-    own = matching_columns([str(found[0])], [metric.name]) or [metric.name]
-    return replace(metric, name=own[0], column=found[0], denominator=found[1], covariate=found[2])
+    column = find_column(sheet.columns, column)
+    return replace(
+        metric,
+        name=next(iter(matching_columns([column], [metric.name])), metric.name),
+        column=column,
+        denominator=denominator and find_column(sheet.columns, denominator),
+        covariate=metric.covariate and find_column(sheet.columns, metric.covariate),
+    )
 
 
-def _refuse_repeated_units(sheet: Sheet, experiment: Labels) -> None:
-    """Rows of one user are not independent, and a test that took them to be would be invalid."""
-    if (column := sheet.find("unit")) is None:
-        return
-    rows = np.arange(min(len(sheet.frame), _IDS_CHECKED))
-    if len(sheet.frame) > _IDS_CHECKED:
-        drawn = np.sort(np.random.default_rng(0).integers(len(sheet.frame), size=_IDS_CHECKED))
-        rows = drawn[np.diff(drawn, prepend=-1) > 0]
-    ids = sheet.frame[column].iloc[rows]
-    units, distinct = pd.factorize(ids)
-    repeated = pd.Index(experiment.codes[rows] * len(distinct) + units).duplicated() & (units >= 0)
-    if repeated.any():
-        at = int(repeated.argmax())
-        raise InputError(
-            f"{sheet.row(rows[at])}: {column} {ids.iloc[at]} has another row in the same "
-            "experiment; add up each unit's rows into one, and test a per-event metric as a ratio"
-        )
+def _variables(metric: Metric) -> dict[str, str]:
+    roles = {
+        "metric": metric.column,
+        "denominator": metric.denominator,
+        "covariate": metric.covariate,
+    }
+    return {role: column for role, column in roles.items() if column}
 
 
-def _summarise(sheet: Sheet, metric: Metric, group: Indices, first: Indices) -> dict[str, Floats]:
-    named = {"": metric.column, "denominator": metric.denominator, "covariate": metric.covariate}
-    columns = [_values(sheet, column) for column in named.values() if column]
-    # Measured from each group's first unit, sums of squares lose no digits to a large mean.
-    origin = np.column_stack([column[first] for column in columns]).astype(np.float64)
-    groups, width = origin.shape
-    count, graded = np.zeros(groups), np.zeros(groups, np.bool_)
-    sums, products = np.zeros((groups, width)), np.zeros((groups, width, width))
-    block = np.empty((width, _BLOCK))
-    for start in range(0, len(group), _BLOCK):
-        codes = group[start : start + _BLOCK]
-        for at, column in enumerate(columns):
-            block[at, : len(codes)] = column[start : start + _BLOCK]
-        _accumulate(codes, block, origin, count, sums, products, graded)
-    with np.errstate(all="ignore"):
-        centred = np.triu(products - sums[:, :, None] * sums[:, None, :] / count[:, None, None])
-        covariances = centred / np.maximum(count - 1, 1)[:, None, None]
-        means = origin + sums / count[:, None]
-    # One arm's missing value must leave the other experiments alone, so it is no error here.
-    broken = ~np.isfinite(covariances).all(axis=(1, 2))
-    means[broken, 0], covariances[broken] = np.nan, np.nan
-    means[broken, 1:] = 1.0
-    roles = [role for role, column in named.items() if role and column]
-    fields = from_moments(count, means, covariances, roles)
-    if width == 1:
-        fields["successes"] = np.where(graded, np.nan, np.round(means[:, 0] * count))
+def _request(sheet: Sheet, metrics: list[Metric], context: Sequence[str]) -> Request:
+    keys = list(dict.fromkeys(sheet.candidates("experiment") + sheet.candidates("arm")))
+    wanted = [*context, *(column for role in _CARRIED_ROLES for column in sheet.candidates(role))]
+    variables = list(map(_variables, metrics))
+    return Request(
+        keys,
+        carried=[column for column in dict.fromkeys(wanted) if column not in keys],
+        terms=list(dict.fromkeys(term for each in variables for term in terms_of(each))),
+        binary=list(dict.fromkeys(each["metric"] for each in variables if len(each) == 1)),
+    )
+
+
+def _totals(sums: Sums, metric: Metric) -> Totals:
+    """A group that lacks a value has no result, and the other groups keep theirs."""
+    variables = _variables(metric)
+    fields = moments(sums, variables)
+    broken = ~np.isfinite([sums.of[term] for term in terms_of(variables) if len(term) < 3]).all(0)
+    for name in fields.keys() - {"count"}:
+        fields[name] = np.where(broken | np.isinf(fields[name]), np.nan, fields[name])
     return fields
 
 
-def _values(sheet: Sheet, column: str) -> NDArray[Any]:
-    series = sheet.frame[column]
-    plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
-    return series.to_numpy() if plain else parse_numbers(flags_as_numbers(series)).to_numpy()
+def _blanks(groups: Groups) -> dict[tuple[str, int], str]:
+    found = {}
+    for term, sums in groups.sums.of.items():
+        broken = np.flatnonzero(~np.isfinite(sums))
+        if len(term) > 1 or not len(broken):
+            continue
+        column, rows = term[0], groups.first_blanks(term[0])
+        for group in broken.tolist():
+            where = "a row" if np.isnan(rows[group]) else f"row {rows[group]:.0f}"
+            found[column, group] = (
+                f"{where}: {column} is missing or infinite; "
+                "fill it in (with 0, if nothing happened) or remove the unit"
+            )
+    return found
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def _first_rows(group: Indices, groups: int) -> Indices:
-    """Where each group first appears. Groups are numbered in that order."""
-    first, found = np.empty(groups, np.intp), 0
-    for row in range(len(group)):
-        if group[row] == found:
-            first[found] = row
-            found += 1
-            if found == groups:
-                break
-    return first
-
-
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def _accumulate(
-    group: Indices,
-    block: Floats,
-    origin: Floats,
-    count: Floats,
-    sums: Floats,
-    products: Floats,
-    graded: NDArray[np.bool_],
-) -> None:
-    """Add a block of units to their groups. `graded` marks groups with values not 0 or 1."""
-    for row in range(len(group)):
-        g, value = group[row], block[0, row]
-        step = value - origin[g, 0]
-        count[g] += 1
-        sums[g, 0] += step
-        products[g, 0, 0] += step * step
-        graded[g] |= (value != 0) & (value != 1)
-    for i in range(1, len(block)):
-        for row in range(len(group)):
-            g = group[row]
-            step = block[i, row] - origin[g, i]
-            sums[g, i] += step
-            for j in range(i + 1):
-                products[g, j, i] += step * (block[j, row] - origin[g, j])
+def _pooled(totals: Totals, arm: Indices) -> Totals:
+    """Groups in order of `arm`. Those of one arm, whose label has several spellings, become one."""
+    order = np.argsort(arm, kind="stable")
+    totals, arm = take(totals, order), arm[order]
+    last = np.diff(arm, append=-1) != 0
+    if last.all():
+        return totals
+    absent = dict.fromkeys(MOMENTS, np.full(len(arm), np.nan))
+    return take(running_totals(absent | totals, arm), last)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,7 +24,7 @@ from alphainvest.errors import InputError, NotFoundError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from alphainvest.ab import Metric, Results
+    from alphainvest.ab import Results
     from alphainvest.stream import Stream
 
 commands = typer.Typer()
@@ -60,6 +59,9 @@ def ab(
         list[str] | None, _option("METRIC=COLUMN", "Adjust a metric by CUPED. Repeat for more.")
     ] = None,
     rank: Annotated[list[str] | None, _option("A,B", "Metrics to compare by their ranks.")] = None,
+    rates: Annotated[
+        list[str] | None, _option("A,B", "Columns that count the units which did something.")
+    ] = None,
     control: Annotated[str | None, _option("ARM", "The control arm.")] = None,
     any_arm: Annotated[bool, _flag("--any-arm", "Ask only whether any arm differs.")] = False,
     split: Annotated[
@@ -74,6 +76,9 @@ def ab(
         int | None, _option("N", "Rows are looks at tests that end at N units in both arms.")
     ] = None,
     ended: Annotated[bool, _flag("--ended", "Each test's last look in the file ends it.")] = False,
+    daily: Annotated[
+        bool | None, _flag("--daily/--cumulative", "Rows are each day's own totals: add them up.")
+    ] = None,
     stagger: Annotated[
         float, _option("DAYS", "Between the starts of experiments with looks but no dates.")
     ] = 7.0,
@@ -103,19 +108,22 @@ def ab(
     reading.check_out(out, file, json)
     columns = _pairs(column or [], "ROLE=NAME")
     labels = [columns[role] for role in ("experiment", "arm", "metric") if role in columns]
-    decisive, reported = _metrics(metrics, guardrails, covariate or [], rank)
     results = analyse(
         options.read_table(file, [*LABELS, *TEXT_COLUMNS, *labels]),
-        decisive,
-        guardrails=reported,
+        split_names(metrics),
+        guardrails=split_names(guardrails),
+        covariates=_pairs(covariate or [], "METRIC=COLUMN"),
+        rank=split_names(rank),
+        rates=split_names(rates),
         control=control,
         any_arm=any_arm,
-        split=_split(split),
+        split=split,
         alternative=alternative,
         margin=margin,
         lower_is_better=split_names(lower_is_better),
         planned_size=planned_size,
         ended=ended,
+        daily=daily,
         context=split_names(context),
         name=name,
         columns=columns,
@@ -132,6 +140,9 @@ def ab(
         output.print_json({**decisions.attrs, "notes": notes, "tests": decisions})
     elif out != "-":
         _print(decisions, notes, stream)
+    if results.problems:
+        problems = [f"'{name}': {problem}" for name, problem in results.problems.items()]
+        raise InputError(f"left out for bad data: {'; '.join(problems[:_MOST_PROBLEMS])}")
 
 
 def _decide(
@@ -143,9 +154,7 @@ def _decide(
     with output.progress_bar("deciding") as progress:
         if name is None:
             return decide(results, stagger=stagger, progress=progress, **settings)
-        if results.guesses:
-            wanted = "; ".join(f"{how} (or else {what})" for how, what in results.guesses.items())
-            raise InputError(f"a stream keeps its decisions for good, so first give {wanted}")
+        results.refuse_guesses()
         with _open(name, storage, settings, partial(decide, results, stagger=stagger)) as stream:
             return decide(results, stream, stagger=stagger, progress=progress)
 
@@ -172,37 +181,10 @@ def _pairs(items: list[str], form: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in parts}
 
 
-def _metrics(
-    decisive: list[str] | None,
-    guardrails: list[str] | None,
-    covariates: list[str],
-    rank: list[str] | None,
-) -> "list[list[Metric]]":
-    from alphainvest.ab import Metric
-
-    lists = [split_names(decisive), split_names(guardrails)]
-    metrics = {name: Metric(name) for names in lists for name in names}
-    changes: list[tuple[str, dict[str, Any]]] = [(n, {"rank": True}) for n in split_names(rank)]
-    changes += [(n, {"covariate": c}) for n, c in _pairs(covariates, "METRIC=COLUMN").items()]
-    for name, change in changes:
-        if name not in metrics:
-            raise InputError(f"'{name}' is not among --metrics or --guardrails; add it there")
-        metrics[name] = replace(metrics[name], **change)
-    return [[metrics[name] for name in names] for names in lists]
-
-
-def _split(text: str | None) -> Any:
-    if text is None or text == "equal":
-        return text
-    if "=" in text:
-        return _pairs(split_names(text), "ARM=WEIGHT")
-    return split_names(text.replace(":", ",").replace("/", ","))
-
-
 def _notes(results: "Results", stagger: float) -> list[str]:
-    notes = list(results.notes)
-    guesses = {how: what for how, what in results.guesses.items() if how != "--name"}
-    notes += [f"assumed that {what}; see {how}" for how, what in guesses.items()]
+    notes = [*results.notes, *results.passed_over]
+    guesses = {how: what for how, what in results.guesses.items() if how != "name"}
+    notes += [f"assumed that {what}; see --{how}" for how, what in guesses.items()]
     undated = results.table["experiment"][results.timing["started"].isna()]
     if results.sequential and undated.nunique() > 1:
         notes.append(f"experiments with no start time begin {stagger:g} days apart; see --stagger")

@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-_RENAMED = {"text_columns": "text"}
+_RENAMED = {"text_columns": "text", "columns": "column", "covariates": "covariate"}
 
 
 def spell(context: typer.Context, name: str, value: Any) -> str | None:
@@ -34,5 +34,7 @@ def _with_value(option: Any, value: Any) -> str:
         return option.secondary_opts[0] if value is False and option.secondary_opts else flag
     if value is ...:
         return flag
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return f"{flag} {shlex.quote(text)}"

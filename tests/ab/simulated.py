@@ -5,15 +5,23 @@ import pandas as pd
 
 from alphainvest import ab
 
+POWERS = {"sum": 1, "sum_squares": 2, "sum_cubes": 3}
 
-def revenue(rng, units, shape):
+
+def revenue(rng, units, shape, cubes=False):
     """Totals of arms in which 5% of units buy, for a lognormal amount with σ = 1.5."""
     buyers = rng.binomial(units, 0.05, shape).ravel()
     amounts, arm = rng.lognormal(0, 1.5, buyers.sum()), np.arange(len(buyers)).repeat(buyers)
-    total, squares = (
-        np.bincount(arm, x, len(buyers)).reshape(shape) for x in (amounts, amounts**2)
-    )
-    return {"count": np.full(shape, units), "sum": total, "sum_squares": squares}
+    totals = {"count": np.full(shape, units)}
+    for power, name in enumerate(("sum", "sum_squares", "sum_cubes")[: 2 + cubes], 1):
+        totals[name] = np.bincount(arm, amounts**power, len(buyers)).reshape(shape)
+    return totals
+
+
+def summed(values):
+    """Totals of arms, from a row of units' values for each."""
+    sums = {name: (values**power).sum(axis=1) for name, power in POWERS.items()}
+    return sums | {"count": np.full(len(values), values.shape[1])}
 
 
 def events(rng, units, shape, rate=0.003):

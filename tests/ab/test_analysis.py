@@ -122,10 +122,12 @@ def test_each_problem_is_named_and_the_others_go_on():
         ("alone", "A", 900, 5.0, 2.0),
         columns="experiment arm users mean variance",
     )
-    found = ab.analyse(table, "spend", split=[1, 1]).table
-    assert found.status.tolist() == ["finished"] + ["invalid"] * 5
-    assert found.p_value.notna().tolist() == [True] + [False] * 5
-    causes = ["constant", "variance is missing", "no units", "900 : 1200", "no other arm"]
+    results = ab.analyse(table, "spend", split=[1, 1])
+    found = results.table
+    assert found.status.tolist() == ["finished", "invalid", "running", "invalid", "invalid"]
+    assert found.p_value.notna().tolist() == [True] + [False] * 4
+    assert "no other arm" in results.problems["alone"]
+    causes = ["constant", "row 5: the variance is missing", "no units", "900 : 1200"]
     for row, cause in zip(found[1:].itertuples(), causes, strict=True):
         assert row.reason.startswith(f"experiment '{row.experiment}', metric 'spend': ")
         assert cause in row.reason
@@ -143,7 +145,7 @@ def test_a_split_is_stated_in_order_by_name_or_in_a_column(split):
 def test_a_missing_value_is_never_dropped(metric):
     data = DATA.assign(revenue=DATA.revenue.mask(DATA.index == DATA.variant.eq("v2").idxmax()))
     table = ab.analyse(data, metric).table
-    assert table.status.tolist() == ["invalid", "finished"]
+    assert table.status.tolist() == ["running", "finished"]
     assert "missing" in table.reason[0]
 
 
@@ -160,7 +162,7 @@ DAYS = "experiment arm users conversions day"
         (TWO.assign(arm=["A", None]), {}, "row 2: arm is empty"),
         (TWO.assign(conversions=[5, 901]), {}, "row 2, experiment 'x', metric 'conversions'"),
         (TWO.assign(users=["900", "lots"]), {}, "row 2: users is 'lots'"),
-        (TWO.assign(visitors=[1, 2]), {}, "--column count=NAME"),
+        (TWO.assign(visitors=[1, 2]), {}, "columns={.count.: .NAME.}"),
         (TWO.assign(mean=[4.0, 5.0], std=1), {}, "different metrics"),
         (TWO.drop(columns="conversions"), {}, "successes, mean or sum"),
         (TWO.drop(columns="arm"), {}, "no column gives the arm"),
@@ -169,9 +171,9 @@ DAYS = "experiment arm users conversions day"
         (TWO, {"split": [1, 1, 1]}, "3 weights"),
         (TWO, {"context": ["conversions"]}, "is an outcome"),
         (TWO, {"guardrails": "conversions"}, "no metric to decide on"),
-        (TWO, {"any_arm": True, "alternative": "less"}, "--control"),
+        (TWO, {"any_arm": True, "alternative": "less"}, "control="),
         (TWO, {"columns": {"colour": "arm"}}, "not a column's role"),
-        (pd.concat([DATA, DATA[:1]]), {}, "row 4001: user_id 0 has another row"),
+        (pd.concat([DATA, DATA[:1]]), {}, "1 row is an exact copy.*row 4001"),
         (DATA, {"metrics": "profit"}, "no column 'profit'"),
         (
             arms(*[("x", a, 900 - d, 5, d) for d in (1, 2, 3) for a in "AB"], columns=DAYS),

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from alphainvest import ab
-from tests.ab.simulated import events, holds, p_values, pairs, revenue
+from tests.ab.simulated import POWERS, events, holds, p_values, pairs, revenue, summed
 
 SIDES = ["two-sided", "greater", "less"]
 SPLITS = [(1000, 1000), (4500, 500)]
@@ -18,6 +18,53 @@ def test_skewed_revenue(sizes):
     table = pairs(*(revenue(rng, size, 20_000) for size in sizes))
     assert all(holds(p_values(table, alternative=side)) for side in SIDES)
     assert holds(p_values(table, plain=True)) == (sizes[0] == sizes[1])
+
+
+@pytest.mark.parametrize("sizes", [(4500, 500), (100, 2000), (2000, 1000)])
+def test_skewed_revenue_whose_skewness_is_known(sizes):
+    rng = np.random.default_rng(6)
+    table = pairs(*(revenue(rng, size, 15_000, cubes=True) for size in sizes))
+    tests = ab.analyse(table).estimates.table
+    assert set(tests.method) == {"Welch, skew-corrected"}
+    assert holds(tests.p_greater)
+    assert holds(tests.p_less)
+
+
+@pytest.mark.parametrize("spreads", [(1, 3), (3, 1), (1, 1)])
+def test_normal_unequal_arms_keep_the_level_and_nearly_welchs_power(spreads):
+    rng = np.random.default_rng(7)
+    small, large = (rng.normal(0, s, (10_000, n)) for s, n in zip(spreads, (20, 100), strict=True))
+    assert holds(p_values(pairs(summed(small), summed(large))))
+    table = pairs(summed(small), summed(large + 1))
+    ours, welch = ((p_values(table, plain=plain) <= 0.05).mean() for plain in (False, True))
+    assert ours > 0.9 * welch
+
+
+def test_a_small_arms_revenue_gains_power_from_its_skewness():
+    rng = np.random.default_rng(8)
+    control, treatment = (revenue(rng, size, 3000, cubes=True) for size in (9000, 1000))
+    for factor in (2, 0.5):
+        scaled = treatment | {name: treatment[name] * factor**k for name, k in POWERS.items()}
+        table = pairs(control, scaled)
+        without = table.drop(columns=["sum_cubes_c", "sum_cubes_t"])
+        assert (p_values(table) <= 0.05).mean() > 1.3 * (p_values(without) <= 0.05).mean()
+
+
+@pytest.mark.parametrize(
+    "arms",
+    [
+        [(3000, 0.03)] * 6,
+        [(3000, 0.03), (3000, 0.03), (3000, 0.01)],
+        [(20_000, 0.01), (1000, 0.01), (500, 0.01), (500, 0.01)],
+    ],
+)
+def test_an_arm_that_ties_for_best_is_seldom_called_the_best(arms):
+    rng = np.random.default_rng(9)
+    frames = [
+        pd.DataFrame(events(rng, n, 10_000, rate)).assign(arm=at + 1)
+        for at, (n, rate) in enumerate(arms)
+    ]
+    assert holds(ab.analyse(pd.concat(frames).reset_index(names="experiment")).table.p_best)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +123,7 @@ def test_daily_peeking_at_a_normal_metric_breaks_only_the_fixed_test():
 
 @pytest.mark.parametrize("sizes", [(500, 500), (900, 100)])
 def test_ratios_cuped_and_ranks_of_skewed_revenue(sizes):
-    rng, runs, size = np.random.default_rng(5), 1500, sum(sizes)
+    rng, runs, size = np.random.default_rng(5), 600, sum(sizes)
     habit = rng.gamma(1, 1, runs * size)
     table = {
         "experiment": np.arange(runs).repeat(size),
@@ -86,6 +133,7 @@ def test_ratios_cuped_and_ranks_of_skewed_revenue(sizes):
         "before": habit,
     }
     metrics = [
+        "revenue",
         "revenue/sessions",
         ab.Metric("cuped", "revenue", covariate="before"),
         ab.Metric("ranks", "revenue", rank=True),

@@ -28,8 +28,12 @@ def test_means_match_scipy(side, margin):
     assert found.interval(0.01) == pytest.approx(np.add(welch.confidence_interval(0.99), margin))
     assert found.relative_effect == pytest.approx(B.mean() / A.mean() - 1)
     assert found.std_error == pytest.approx(np.hypot(stats.sem(A), stats.sem(B)))
-    sturdy = ab.means(A, B, alternative=side, margin=margin)
+    summaries = (pd.Series(x).describe() for x in (A, B))
+    sturdy = ab.means(*summaries, alternative=side, margin=margin)
     assert sturdy.p_value == pytest.approx(max(welch.pvalue, student.pvalue), rel=1e-10)
+    ends = sorted([welch.pvalue, student.pvalue])
+    corrected = ab.means(A, B, alternative=side, margin=margin).p_value
+    assert ends[0] - 1e-12 <= corrected <= ends[1] + 1e-12
 
 
 def test_with_equal_arms_the_default_is_welch():
@@ -39,9 +43,25 @@ def test_with_equal_arms_the_default_is_welch():
 @pytest.mark.parametrize(
     "form",
     [
-        lambda x: {"count": len(x), "mean": x.mean(), "variance": x.var(ddof=1), "std": None},
-        lambda x: {"count": len(x), "mean": x.mean(), "std": x.std(ddof=1)},
-        lambda x: {"count": len(x), "sum": x.sum(), "sum_squares": x @ x},
+        lambda x: {
+            "count": len(x),
+            "mean": x.mean(),
+            "variance": x.var(ddof=1),
+            "skewness": stats.skew(x, bias=False),
+            "std": None,
+        },
+        lambda x: {
+            "count": len(x),
+            "mean": x.mean(),
+            "std": x.std(ddof=1),
+            "skew": pd.Series(x).skew(),
+        },
+        lambda x: {
+            "count": len(x),
+            "sum": x.sum(),
+            "sum_squares": x @ x,
+            "sum_cubes": (x**3).sum(),
+        },
     ],
 )
 def test_aggregates_give_what_rows_give(form):
@@ -102,7 +122,8 @@ def test_ratio_and_cuped_match_tea_tasting(test, second, metric):
 
 def test_a_constant_covariate_changes_nothing():
     found = ab.cuped((A, np.full(300, 0.1)), (B, np.full(80, 0.1)))
-    assert found.p_value == pytest.approx(ab.means(A, B).p_value)
+    summaries = (pd.Series(x).describe() for x in (A, B))
+    assert found.p_value == pytest.approx(ab.means(*summaries).p_value)
 
 
 @pytest.mark.parametrize("side", SIDES)
@@ -133,6 +154,9 @@ def test_any_arm_matches_the_textbook_tests():
 
 TESTS = {
     "means": lambda **o: ab.means(A, B, **o),
+    "means, mirrored": lambda **o: ab.means(-B, -A[:40], **o),
+    "means, a skewed small arm": lambda **o: ab.means(C, A[:60] ** 2, **o),
+    "exact rank": lambda **o: ab.rank(A[:25], B[:20], **o),
     "rank": lambda **o: ab.rank(A, B, **o),
     "exact": lambda **o: ab.proportions(rate(2, 900), rate(7, 300), **o),
     "exact, no events": lambda **o: ab.proportions(rate(0, 900), rate(4, 300), **o),
@@ -156,7 +180,8 @@ def test_an_interval_excludes_the_null_just_when_the_test_rejects(name, side):
 @pytest.mark.parametrize("name", [name for name in TESTS if name != "rates"])
 @pytest.mark.parametrize("side", SIDES)
 def test_a_bound_is_the_margin_at_which_p_is_the_level(name, side):
-    for bound in filter(np.isfinite, TESTS[name](alternative=side).interval(0.002)):
+    low, high = TESTS[name](alternative=side).interval(0.002)
+    for bound in {"two-sided": (low, high), "greater": (low,), "less": (high,)}[side]:
         assert TESTS[name](alternative=side, margin=bound).p_value == pytest.approx(0.002, rel=1e-4)
 
 
