@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,7 +15,7 @@ from alphainvest.inputs.names import RESULTS
 from alphainvest.inputs.table import TestTable, check_tests
 from alphainvest.tables import presets
 from alphainvest.tables.cells import Cells
-from alphainvest.tables.columns import ROW_NAMES, matching_columns
+from alphainvest.tables.columns import ROW_NAMES, matching_columns, names_in
 from alphainvest.tables.read import TableSource, read_cells, to_frame
 
 _COMPARED_ROWS = 20
@@ -90,10 +89,10 @@ def read_tests(
     named |= {"started_at": started_at, "finished_at": finished_at}
     reading = Reading(
         named={role: name for role, name in named.items() if name},
-        id=_names(id),
-        ignore=_names(ignore),
-        columns=_names(columns),
-        text_columns=_names(text_columns),
+        id=names_in(id),
+        ignore=names_in(ignore),
+        columns=names_in(columns),
+        text_columns=names_in(text_columns),
         day_first=day_first,
         decimal=decimal,
         shuffle=shuffle,
@@ -105,7 +104,7 @@ def read_tests(
     else:
         cells = read_cells(source, sheet, query, header_row, separator, encoding)
         name = None if query else experiment_name(source)
-        table = check_cells(cells, _names(context or ()), by, reading, trusted, name)
+        table = check_cells(cells, names_in(context), by, reading, trusted, name)
     frame = table.frame.copy(deep=False)
     for label in matching_columns(frame.columns, reading.text_columns):
         if guards.alike(frame[label].unique().tolist()):
@@ -200,7 +199,3 @@ def _cut_cell(cells: Cells) -> str | None:
     # Whole values can be short too, such as 1, and a spreadsheet drops trailing zeros.
     shortest = min((len(cell) for cell in above if cell), default=0)
     return last if 0 < len(last) <= shortest - 3 and last not in ("1", "1.0") else None
-
-
-def _names(names: Any) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

@@ -204,8 +204,9 @@ def _as_numbers(cells: Any, rows: Ints) -> Floats:
     """Some rows of a context column, with NaN for what is no number."""
     if not isinstance(cells, Labels):
         return np.asarray(cells[rows], float)
-    values = [cells.values[code] if code >= 0 else None for code in cells.codes[rows].tolist()]
-    return np.array([None if isinstance(value, str) else value for value in values], float)
+    codes, places = np.unique(cells.codes[rows], return_inverse=True)
+    values = [cells.values[code] if code >= 0 else None for code in codes.tolist()]
+    return np.array([None if isinstance(value, str) else value for value in values], float)[places]
 
 
 def _follows(numbers: Floats, outcomes: Floats, name: str) -> str | None:
@@ -213,7 +214,10 @@ def _follows(numbers: Floats, outcomes: Floats, name: str) -> str | None:
     numbers, outcomes = numbers[present], outcomes[present]
     if len(np.unique(outcomes)) < MIN_DISTINCT:
         return None
-    for words, candidate in (("has", numbers), ("has, in size,", np.abs(numbers))):
+    candidates = {"has": numbers}
+    if numbers.min() < 0:
+        candidates["has, in size,"] = np.abs(numbers)
+    for words, candidate in candidates.items():
         correlation = _rank_correlation(candidate, outcomes)
         if abs(correlation) > MAX_CORRELATION:
             return f"{words} a rank correlation of {correlation:.3f} with {name}"
@@ -281,10 +285,10 @@ def refuse_misspelt(table: "TestTable", as_they_are: Sequence[str]) -> None:
         columns[by] = table.frame[by].unique().tolist()
     exempt = set(map(column_key, as_they_are))
     for name, labels in columns.items():
-        column = table.frame[name].rename(table.heading(name))
-        if isinstance(column.dtype, pd.CategoricalDtype) or column_key(column.name) in exempt:
+        if (pair := alike(labels)) is None:
             continue
-        if pair := alike(labels):
+        column = table.frame[name].rename(table.heading(name))
+        if column.dtype != "category" and column_key(column.name) not in exempt:
             first, second = (place(column, int(column.eq(label).argmax())) for label in pair)
             raise InputError(
                 f"{second} is {shown(pair[1])}, but {first} is {shown(pair[0])}; spell them alike. "

@@ -36,6 +36,13 @@ def matching_columns(columns: Iterable[str], names: Iterable[str]) -> list[str]:
     return [column for column in columns if column_key(column) in keys]
 
 
+def names_in(names: str | Iterable[str] | None) -> list[str]:
+    """One name, several or none, as a list."""
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(names)
+
+
 def find_column(frame: "pd.DataFrame | Sequence[str]", name: str) -> str:
     """The frame's own spelling of a loosely named column."""
     if name in frame:

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -16,9 +15,10 @@ import pyarrow.csv
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.tables.cells import Cells, Column, holds_any
-from alphainvest.tables.layout import HEAD_ROWS, filled, find_header, from_grid, is_number
+from alphainvest.tables.layout import HEAD_ROWS, filled, find_header, is_number
 from alphainvest.tables.limits import MAX_ROW_BYTES, check_shape
 from alphainvest.tables.source import Source
+from alphainvest.wording import argument
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -31,6 +31,7 @@ class _Layout:
     """The top of the file as one separator splits it."""
 
     separator: str
+    padded: bool
     head: list[list[str]]
     at: int
 
@@ -71,16 +72,16 @@ def read_delimited(
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     layout = _find_layout(top, separator, header_row)
     check_shape(0, len(layout.names))
-    if re.search(f'{re.escape(layout.separator)} +"', top[: 1 << 16]):
-        # Arrow takes a quote for text unless it directly follows the separator.
+    open_end = not source.ends_line()
+    if layout.padded:
         with source.text(encoding) as file:
-            cells = from_grid(list(_split(file, layout.separator)), layout.at + 1)
-    else:
-        cells = _read_body(source, encoding, layout)
+            source = Source(_unpadded(file.read(), layout.separator).encode())
+        encoding = "utf-8-sig"
+    cells = _read_body(source, encoding, layout)
     _check_quotes(cells, layout.separator)
     cells.columns = [_unguard(column) for column in cells.columns]
     cells.decimal = {",": ".", " ": ".", ";": ","}.get(layout.separator)
-    cells.open_end = not source.ends_line()
+    cells.open_end = open_end
     return cells
 
 
@@ -101,31 +102,51 @@ def _top(source: Source, encoding: str, rows: int) -> str:
     return "".join(lines)
 
 
-def _split(file: Iterable[str], separator: str) -> Iterator[list[str]]:
-    try:
-        yield from csv.reader(file, delimiter=separator, skipinitialspace=separator != " ")
-    except csv.Error:
-        raise LimitError(_LONG_ROW) from None
+def _unpadded(text: str, separator: str) -> str:
+    """Text without the spaces that line its columns up, or that stand before a quote."""
+    pieces = text.split('"')
+    outside_quotes = pieces[::2]
+    if separator == " ":
+        single = (re.sub("  +", " ", piece) for piece in outside_quotes)
+        pieces[::2] = [re.sub(r" ?([\r\n]) ?", r"\1", piece) for piece in single]
+        return '"'.join(pieces).strip(" ")
+    for at, piece in enumerate(outside_quotes):
+        if piece.rstrip(" ").endswith((separator, "\n")):
+            pieces[2 * at] = piece.rstrip(" ")
+    return '"'.join(pieces)
 
 
 def _find_layout(top: str, given: str | None, header_row: int | None) -> _Layout:
-    def layout(separator: str) -> _Layout:
-        rows = _split(io.StringIO(top, newline=""), separator)
-        head = list(islice(rows, HEAD_ROWS + max(header_row or 0, 0)))
-        return _Layout(separator, head, find_header(head, header_row))
+    """The separator under which most rows are as wide as their header.
+
+    The sniffers of DuckDB, CleverCSV and the csv module each misread some ordinary files: one
+    column of decimal commas, aligned columns, or a table under a title.
+    """
+
+    def layout(separator: str, padded: bool = False) -> _Layout:
+        padded = padded or (separator != " " and f'{separator} "' in re.sub("  +", " ", top))
+        lines = io.StringIO(_unpadded(top, separator) if padded else top, newline="")
+        try:
+            rows = csv.reader(lines, delimiter=separator)
+            head = list(islice(rows, HEAD_ROWS + max(header_row or 0, 0)))
+        except csv.Error:
+            raise LimitError(_LONG_ROW) from None
+        return _Layout(separator, padded, head, find_header(head, header_row))
+
+    def best(layouts: list[_Layout]) -> _Layout:
+        return max(layouts, key=lambda found: found.fit)
 
     if given is not None:
-        given = _NAMED_SEPARATORS.get(given, given)
-        if len(given) != 1 or not given.isascii() or given in '"\r\n':
-            raise InputError(f"--separator is '{given}'; it must be one character, tab or space")
-        return layout(given)
-    present = [separator for separator in _SEPARATORS if separator in top]
-    best = max(map(layout, present), key=lambda found: found.fit, default=None)
-    if best and best.fit[0]:
-        return best
-    spaced = layout(" ")
-    if spaced.fit[0] == len(spaced.body) + 1 > 1 and not present:
-        return spaced
+        separator = _NAMED_SEPARATORS.get(given, given)
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+            raise InputError(f"{argument('separator', given)} must be one character, tab or space")
+        return best([layout(separator, separator == " "), layout(separator)])
+    marked = [layout(separator) for separator in _SEPARATORS if separator in top]
+    if marked and best(marked).fit[0]:
+        return best(marked)
+    for spaced in (layout(" ", padded=True), layout(" ")):
+        if spaced.fit[0] == len(spaced.body) + 1 > 1:
+            return spaced
     # One column. A comma in it is a decimal comma, so it must not split anything.
     return layout(";" if "," in top else ",")
 
@@ -186,10 +207,11 @@ def _explain(error: Exception, ragged: list[Any], layout: _Layout) -> InputError
         return InputError(
             f"row {row.number} has {row.actual_columns} fields, but the header in row "
             f"{layout.at + 1} has {row.expected_columns}: {row.text[:80]!r}; {advice}. "
-            "If the table was misread, give --separator or --header-row"
+            f"If the table was misread, give {argument('separator')} or {argument('header_row')}"
         )
     if "UTF8" in str(error):
-        return InputError("the file is not all UTF-8; name its encoding, as in --encoding cp1252")
+        way_out = argument("encoding", "cp1252")
+        return InputError(f"the file is not all UTF-8; name its encoding, as with {way_out}")
     if "straddl" in str(error):
         return LimitError(_LONG_ROW)
     return InputError(f"the file cannot be read as CSV: {error}")

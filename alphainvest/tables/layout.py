@@ -8,6 +8,7 @@ from typing import Any
 from alphainvest.errors import InputError
 from alphainvest.tables.cells import Cells, label, to_column
 from alphainvest.tables.limits import check_shape
+from alphainvest.wording import argument
 
 HEAD_ROWS = 100
 """The header is looked for among this many rows."""
@@ -34,7 +35,7 @@ def find_header(head: Sequence[Sequence[Any]], given: int | None = None) -> int:
     """
     if given is not None:
         if not 1 <= given <= len(head) or not filled(head[given - 1]):
-            raise InputError(f"--header-row is {given}, but that row is empty")
+            raise InputError(f"{argument('header_row', given)} names a row that is empty")
         return given - 1
     rows = [filled(row[:_HEAD_COLUMNS]) for row in head]
     widest = max(map(len, rows), default=0)

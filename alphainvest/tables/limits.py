@@ -15,11 +15,16 @@ MAX_PACKING = 250
 FREELY_PACKED_BYTES = 128 << 20
 
 
+def allowed_size(packed: int, limit: int = MAX_BYTES) -> int:
+    """The most that so many packed bytes may unpack to."""
+    return min(limit, max(FREELY_PACKED_BYTES, MAX_PACKING * packed))
+
+
 def check_size(size: int, packed: int | None = None, limit: int = MAX_BYTES) -> None:
     """Refuse `size` bytes of content that is too large, or that came from too few bytes."""
     if size > limit:
-        raise LimitError(f"the content is over the limit of {limit >> 30} GiB; split the file")
-    if packed is not None and size > max(FREELY_PACKED_BYTES, MAX_PACKING * packed):
+        raise LimitError(f"the content unpacks to over the limit of {limit >> 30} GiB; split it")
+    if packed is not None and size > allowed_size(packed, limit):
         raise LimitError(
             f"the file unpacks to over {MAX_PACKING} times its size, which is the limit; "
             "if it is a real table, save it as plain CSV"

@@ -21,7 +21,7 @@ _READING = (
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 )
-_ONE_SELECT = "--query must be one SELECT statement, which writes nothing"
+_ONE_SELECT = "the query must be one SELECT statement, which writes nothing"
 
 
 def read_query(database: str, query: str) -> Cells:
@@ -29,7 +29,7 @@ def read_query(database: str, query: str) -> Cells:
     url = parse_url(database)
     if url.get_backend_name() not in ("sqlite", "postgresql"):
         raise InputError(
-            f"--query reads SQLite and PostgreSQL, not {url.get_backend_name()}; "
+            f"a query can read SQLite and PostgreSQL, not {url.get_backend_name()}; "
             "have that database's client print CSV, and pipe it in as the file -"
         )
     run = _run_sqlite if url.get_backend_name() == "sqlite" else _run_postgresql

@@ -13,14 +13,16 @@ import pyarrow as pa
 from alphainvest.errors import InputError
 from alphainvest.tables import values
 from alphainvest.tables.cells import Cells, Column, as_text, is_text
-from alphainvest.tables.columns import matching_columns, unique_names
+from alphainvest.tables.columns import matching_columns, names_in, unique_names
 from alphainvest.tables.delimited import read_delimited
 from alphainvest.tables.json_lines import is_json, read_json
 from alphainvest.tables.layout import is_number
 from alphainvest.tables.source import open_source
+from alphainvest.wording import argument
 
 TableSource = str | os.PathLike[str] | IO[bytes]
 
+_WEB_PAGE = re.compile(r"\s*(<[?!][^>]*>\s*)*<(!doctype html|html|body|table)[\s>]", re.IGNORECASE)
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean|gesamt|summe):?", re.IGNORECASE)
 
 
@@ -35,12 +37,13 @@ def read_table(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """Read CSV, Excel, Parquet or JSON Lines from a file or "-", or a query from a database.
+    r"""Read CSV, Excel, Parquet or JSON Lines from a file or "-", or a query from a database.
 
     A column becomes numbers or booleans if all its cells are, and otherwise stays text: see
     `parse_numbers` and `parse_times`. The index, named "row", holds each row's number in the file.
 
     Args:
+        source: A path, "-" for standard input, a binary file, or a database for `query`.
         text_columns: Columns to keep as labels, loosely named. Absent ones are passed over.
         sheet: The sheet of a workbook that has several tables.
         query: SQL to run, read-only, on the database URL or SQLite file in `source`.
@@ -48,6 +51,10 @@ def read_table(
         separator: The character between fields.
         decimal: The decimal mark, "point" or "comma".
         encoding: For text that is not Unicode or Windows-1252.
+
+    >>> import io
+    >>> read_table(io.BytesIO(b"arm;rate\nA;4,35 %\n")).to_dict("list")
+    {'arm': ['A'], 'rate': [0.0435]}
     """
     cells = read_cells(source, sheet, query, header_row, separator, encoding)
     return to_frame(cells, text_columns, decimal)
@@ -67,7 +74,8 @@ def read_cells(
 
         return read_query(str(source), query)
     if isinstance(source, str) and "://" in source:
-        raise InputError("the source is a URL: give --query for a database, or download the file")
+        way_out = f"give {argument('query')} for a database, or download the file"
+        raise InputError(f"the source is a URL: {way_out}")
     content = open_source(source)
     if content.kind == "workbook":
         from alphainvest.tables.workbook import read_workbook
@@ -78,18 +86,25 @@ def read_cells(
 
         return read_parquet(content)
     if content.head(16) == b"SQLite format 3\0":
-        raise InputError("the file is a SQLite database; say what to read with --query")
+        raise InputError(
+            f"the file is a SQLite database; say what to read with {argument('query')}"
+        )
     encoding = content.encoding(encoding)
     try:
         with content.text(encoding) as file:
             top = file.read(1 << 14)
+        if _WEB_PAGE.match(top):
+            raise InputError(
+                "This is a web page, not a table, as a download gives when it needs a sign-in. "
+                "Download the file itself, or save the page's table as CSV"
+            )
         if is_json(top):
             return read_json(content, encoding)
         return read_delimited(content, encoding, separator, header_row)
     except UnicodeError as error:
         raise InputError(
             f"the file is not {encoding.removesuffix('-sig')} text ({error}); save it as CSV in "
-            "UTF-8, Excel, Parquet or JSON Lines, or name its encoding with --encoding"
+            f"UTF-8, Excel, Parquet or JSON Lines, or name its encoding with {argument('encoding')}"
         ) from None
 
 
@@ -100,7 +115,7 @@ def to_frame(
     index, columns = _tidy(cells)
     if all(map(is_number, columns)):
         raise InputError("the first row holds numbers; add a header row that names the columns")
-    labels = matching_columns(columns, text_columns)
+    labels = matching_columns(columns, names_in(text_columns))
     for name in labels:
         columns[name] = as_text(columns[name])
     spelt = [name for name in columns if name not in labels and is_text(columns[name])]
@@ -134,6 +149,8 @@ def _tidy(cells: Cells) -> "tuple[pd.Index[int], dict[str, Column]]":
 
 def _plain_type(column: Column) -> Column:
     kind = column.type
+    if pa.types.is_dictionary(kind):
+        return _plain_type(column.cast(kind.value_type))
     if pa.types.is_date(kind):
         return column.cast(pa.timestamp("us"))
     if pa.types.is_floating(kind):

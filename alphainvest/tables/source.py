@@ -3,6 +3,8 @@
 import codecs
 import gzip
 import io
+import json
+import math
 import os
 import re
 import sys
@@ -11,16 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO, Literal
 
-import chardet
+import charset_normalizer
 
 from alphainvest.errors import InputError
 from alphainvest.tables.limits import check_size
 
 _BLOCK = 1 << 22
 _SAMPLE = 1 << 17
-# A table is mostly digits, so an open guess among all code pages is often wrong, and changes
-# as the file grows. These few can be told apart for certain.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 @dataclass(frozen=True)
@@ -61,21 +60,31 @@ class Source:
 
     def encoding(self, given: str | None) -> str:
         """The name of the codec for the text, which drops any byte-order mark."""
-        name = given or chardet.detect(self._sample(), include_encodings=_ENCODINGS)["encoding"]
+        name = given or self._likeliest_encoding()
         try:
-            name = codecs.lookup(name or "utf-8").name
+            name = codecs.lookup(name).name
             "".encode(name)
         except LookupError:
             raise InputError(f"there is no encoding '{name}'; try utf-8 or cp1252") from None
         return "utf-8-sig" if name in ("ascii", "utf-8") else name
 
-    def _sample(self) -> bytes:
-        """The first stretch that is not plain ASCII, since only that says anything."""
+    def _likeliest_encoding(self) -> str:
+        # A table is mostly digits, so an open guess among all code pages is often wrong, and
+        # changes as the file grows. Unicode and Windows-1252 can be told apart for certain.
+        unicode = json.detect_encoding(self.head(4))
+        if unicode != "utf-8":
+            return unicode
         with self.open() as file:
-            while block := file.read(_SAMPLE):
-                if not block.isascii():
-                    return block + file.read(4)
-        return self.head(4096)
+            blocks = iter(lambda: file.read(_SAMPLE) + file.readline(), b"")
+            accented = next((block for block in blocks if not block.isascii()), b"")
+        matches = charset_normalizer.from_bytes(
+            accented,
+            cp_isolation=[unicode, "cp1252"],
+            threshold=math.inf,
+            preemptive_behaviour=False,
+        )
+        # Its ranking would take some short texts in UTF-8, such as 5 °C, for Windows-1252.
+        return "cp1252" if [match.encoding for match in matches] == ["cp1252"] else unicode
 
 
 def open_source(source: "str | os.PathLike[str] | IO[bytes]") -> Source:

@@ -1,6 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
 import zipfile
+import zlib
 
 from python_calamine import (
     CalamineError,
@@ -13,18 +14,19 @@ from python_calamine import (
 from alphainvest.errors import InputError, LimitError
 from alphainvest.tables.cells import Cells
 from alphainvest.tables.layout import HEAD_ROWS, filled, from_grid, is_number
-from alphainvest.tables.limits import MAX_WORKBOOK_BYTES, check_size
+from alphainvest.tables.package import check_package
 from alphainvest.tables.source import Source
+from alphainvest.wording import argument, listed
 
 
 def read_workbook(source: Source, sheet: str | None, header_row: int | None) -> Cells:
     """The named sheet, or the only one that holds a table."""
     try:
-        _check_package(source)
+        check_package(source)
         with source.open() as file, CalamineWorkbook.from_filelike(file) as book:
             chosen = _named_sheet(book, sheet) if sheet is not None else _only_table(book)
             grid = chosen.to_python(empty_as_none=True)
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         if "limit exceeded" in str(error):
             raise LimitError(f"{error}; delete any stray cells far from the table") from None
         raise InputError(
@@ -36,18 +38,11 @@ def read_workbook(source: Source, sheet: str | None, header_row: int | None) -> 
     return cells
 
 
-def _check_package(source: Source) -> None:
-    if source.head(2) == b"PK":
-        with source.open() as file, zipfile.ZipFile(file) as package:
-            size = sum(part.file_size for part in package.infolist())
-            check_size(size, source.size, MAX_WORKBOOK_BYTES)
-
-
 def _named_sheet(book: CalamineWorkbook, sheet: str) -> CalamineSheet:
     for name in book.sheet_names:
         if name.strip().casefold() == sheet.strip().casefold():
             return book.get_sheet_by_name(name, load_merged_cells=False)
-    raise InputError(f"there is no sheet '{sheet}'; the sheets are {_listed(book.sheet_names)}")
+    raise InputError(f"there is no sheet '{sheet}'; the sheets are {listed(book.sheet_names)}")
 
 
 def _only_table(book: CalamineWorkbook) -> CalamineSheet:
@@ -61,8 +56,9 @@ def _only_table(book: CalamineWorkbook) -> CalamineSheet:
     if not tables:
         raise InputError("the workbook is empty")
     if len(tables) > 1:
-        names = _listed([sheet.name for sheet in tables])
-        raise InputError(f"the sheets {names} could each be the table; choose one with --sheet")
+        names = listed([sheet.name for sheet in tables])
+        way_out = f"choose one, as with {argument('sheet', tables[0].name)}"
+        raise InputError(f"the sheets {names} could each be the table; {way_out}")
     return tables[0]
 
 
@@ -71,7 +67,3 @@ def _holds_table(sheet: CalamineSheet) -> bool:
     below = list(filter(None, map(filled, sheet.to_python(nrows=HEAD_ROWS))))[1:]
     with_numbers = sum(any(map(is_number, row)) for row in below)
     return with_numbers > 1 or with_numbers == len(below) == 1
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names))

@@ -28,6 +28,7 @@ SAVED_AS = {
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", " "),
+    "aligned": "".join(f" {'   '.join(line.split(','))} \n" for line in CLEAN.splitlines()),
     "decimal commas": GERMAN,
     "thousands points": GERMAN.replace("1200", "1.200"),
     "thousands spaces": GERMAN.replace("1200", "1\u202f200"),
@@ -110,6 +111,7 @@ def test_awkward_tables(save, text, expected):
         ('p,note\n0.1,ok\n0.2,"5 inch\n0.3,ok\n', "row 3: a quote opens"),
         ("id,p,n\na,0.1,3\nb,0.2,4\nTotal,0.3,7\n", "row 4: id is 'Total'"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
+        ('<!DOCTYPE html>\n<html lang="en">\n<p>a, b</p>\n', "This is a web page"),
         (b"PAR1 and no more", "Parquet"),
         (b"PK\x03\x04 and no more", "workbook"),
         ('{"id": "a"}\n{"id": \n', "row 2 is not valid JSON"),
@@ -182,7 +184,7 @@ def test_the_table_is_found_in_a_workbook(workbook):
 
 def test_two_sheets_of_data_need_a_choice(workbook):
     path = workbook(a=[["p"], [0.1], [0.2]], b=[["p"], [0.3]], notes=[["Made", 2024], ["By", "me"]])
-    with pytest.raises(InputError, match=r"'a', 'b'.*--sheet"):
+    with pytest.raises(InputError, match=r"'a', 'b'.*sheet='a'"):
         read_table(path)
     assert read_table(path, sheet="B")["p"].tolist() == [0.3]
 
