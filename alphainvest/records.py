@@ -11,7 +11,7 @@ Interval = tuple[float, float]
 Progress = Callable[[int, int], None]
 """Called during long work with how much is done, and how much there is in all."""
 
-TestStatus = Literal["running", "finished", "abandoned", "invalid"]
+TestStatus = Literal["running", "finished", "abandoned", "cancelled", "retracted", "invalid"]
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ class Evidence:
     refused: str | None = None
     invalid: str | None = None
     look: Look | None = None
-    smallest_p_value: float = 0.0
     bounds: Callable[[float], Interval] | None = field(default=None, repr=False, compare=False)
+    smallest_p_value: float = 0.0
 
     def interval(self, level: float = 0.05) -> Interval | None:
         """The effect's interval, if the test defines one. A level of 0.05 gives 95% coverage."""
@@ -104,7 +104,7 @@ class Decision:
         wealth: The stream's free wealth just after this answer.
         interval: For the effect, at the test's own level.
         direction: For a discovery with an effect, whether that is a gain or a harm.
-        reason: Why the test was abandoned or is invalid.
+        reason: Why the test has no result, or why it could not have been a discovery.
     """
 
     id: str
@@ -170,6 +170,9 @@ class Status:
         next_level: What a test with no context would get now; None if the rule cannot say.
         guarantee: What holds, given how the stream has been used so far.
         advice: What needs the user's attention, such as wealth that is nearly gone.
+        retracted: Discoveries that were taken back. They do not count in `discoveries`.
+        granted: The wealth that grants have added, counted in what one discovery earns.
+        version: Of the rule. A stream keeps its version until it is upgraded.
     """
 
     name: str
@@ -185,6 +188,10 @@ class Status:
     next_level: float | None
     guarantee: Guarantee
     advice: tuple[str, ...] = ()
+    cancelled: int = 0
+    retracted: int = 0
+    granted: float = 0.0
+    version: int = 1
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 
 import alphainvest as ai
-from alphainvest_storage import database, log
+from alphainvest_storage import heads, sqlite
 from tests.postgres import Postgres, find_programs
 
 NAME = "torture"
@@ -129,8 +129,8 @@ def main():
     parser.add_argument("--no-lock", action="store_true")
     arguments = parser.parse_args()
     if arguments.no_lock:
-        log._LOCKED_HEAD = log._HEAD
-        database._begin_immediate = lambda connection: None
+        heads._LOCKED = heads._NAMED
+        sqlite._run = lambda connection, statement: None
     with ExitStack() as stack:
         folder, server = Path(stack.enter_context(tempfile.TemporaryDirectory())), None
         (folder / "answers").touch()
@@ -141,7 +141,7 @@ def main():
             for number in range(60):
                 job(rehearsal, number)
         storage = server.new_database() if server else folder / "ledger.db"
-        stream = stack.enter_context(ai.open_stream(NAME, storage, arguments.rule))
+        stream = stack.enter_context(ai.open_stream(NAME, storage, arguments.rule, create=True))
         crashed = torment(stream, folder, server, arguments)
         problems, checked = audit(stream, folder)
     problems += [f"{crashed} writers failed with an error"] if crashed else []

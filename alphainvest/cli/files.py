@@ -9,7 +9,7 @@ import typer
 
 import alphainvest as ai
 from alphainvest.cli import options, output, reading
-from alphainvest.errors import AlphaInvestError, NotFoundError
+from alphainvest.errors import AlphaInvestError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,33 +112,10 @@ def _ended(decided: "pd.DataFrame", waiting: Any) -> int:
 def _open(
     name: str, storage: str | None, settings: dict[str, Any], tests: "TestTable"
 ) -> "ai.Stream":
-    _ = tests.ids
     context = list(tests.columns.values())
     if "history" in settings:
         settings = reading.load_history(settings, context) | {"context": context}
-    try:
-        return ai.open_stream(name, storage, create=False, **settings)
-    except NotFoundError:
-        _check_new(tests, settings)
     return ai.open_stream(name, storage, **settings)
-
-
-def _check_new(tests: "TestTable", settings: dict[str, Any]) -> None:
-    """A file that is refused must not leave an empty stream behind, with its settings fixed."""
-    from alphainvest.context import learner_for
-    from alphainvest.inputs.order import order_events
-    from alphainvest.offline.replay import decide
-    from alphainvest.rules import DEFAULT_RULE, make_rule
-
-    table = tests
-    own = {k: v for k, v in settings.items() if k not in ("rule", "history", "context", "timeout")}
-    rule = make_rule(settings.get("rule", DEFAULT_RULE), **own)
-    rule.values(table.p_value, table.e_value)
-    order = order_events(table)
-    if learner_for(rule):
-        rule.check_usage(order.usage)
-    else:  # Such a rule is quick, and may refuse a weight or a test past its horizon.
-        decide(rule, table, order, None)
 
 
 def _feed_lines(

@@ -1,13 +1,13 @@
-"""Commands that read, check or move a stored stream."""
+"""Commands that read, check, adjust or move a stored stream."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import alphainvest as ai
 from alphainvest.cli import options, output
-from alphainvest.cli.streams import TestId
+from alphainvest.cli.streams import Facts, TestId, parse_facts
 
 commands = typer.Typer()
 
@@ -35,7 +35,45 @@ def status(
 ) -> None:
     """Show a stream's wealth, its next level and the guarantee that it has."""
     with ai.open_stream(name, storage, create=False) as stream:
-        found = stream.status()
+        _show_status(stream.status(), json)
+
+
+@commands.command()
+def grant(
+    name: options.StreamName,
+    rewards: Annotated[float, typer.Argument(help="How much, in what one discovery earns.")],
+    reason: Annotated[str, typer.Option(help="Why. The same grant sent again adds nothing.")],
+    storage: options.Storage = None,
+    json: options.Json = False,
+) -> None:
+    """Add wealth to a stream. Its guarantee then allows for that."""
+    with ai.open_stream(name, storage, create=False) as stream:
+        _show_status(stream.grant(rewards, reason), json)
+
+
+@commands.command()
+def change(
+    name: options.StreamName,
+    alpha: Annotated[float | None, typer.Option(help="A new error target.")] = None,
+    option: options.RuleOptions = None,
+    storage: options.Storage = None,
+    json: options.Json = False,
+) -> None:
+    """Change alpha or the rule's options from the next test on, and keep the wealth."""
+    with ai.open_stream(name, storage, create=False) as stream:
+        _show_status(stream.change(**options.rule_settings(None, alpha, None, option)), json)
+
+
+@commands.command()
+def upgrade(
+    name: options.StreamName, storage: options.Storage = None, json: options.Json = False
+) -> None:
+    """Move a stream from an earlier release to today's version of its rule and today's defaults."""
+    with ai.open_stream(name, storage, create=False) as stream:
+        _show_status(stream.upgrade(), json)
+
+
+def _show_status(found: ai.Status, json: bool) -> None:
     if json:
         output.print_json(found)
         return
@@ -46,11 +84,17 @@ def status(
 
 @commands.command()
 def running(
-    name: options.StreamName, storage: options.Storage = None, json: options.Json = False
+    name: options.StreamName,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the oldest tests.")] = None,
+    after: Annotated[
+        int | None, typer.Option(help="Go on after the test at this position.")
+    ] = None,
+    storage: options.Storage = None,
+    json: options.Json = False,
 ) -> None:
     """List the tests that have started and not ended, with their age and stake."""
     with ai.open_stream(name, storage, create=False) as stream:
-        tests = stream.running()
+        tests = stream.running(limit, after=after)
     if json:
         output.print_json(tests)
     else:
@@ -66,16 +110,36 @@ def history(
     out: Annotated[
         Path | None, typer.Option(help="Write a .csv, .parquet, .jsonl or .xlsx file.")
     ] = None,
+    outcome: Annotated[
+        str | None, typer.Option(help="Only a 'discovery', 'no discovery', or this status.")
+    ] = None,
+    context: Facts = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Only tests that started then or later.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Only tests that started before then.")
+    ] = None,
+    matching: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only ids that hold this, in any case.")
+    ] = None,
+    side: Annotated[
+        bool, typer.Option("--side", help="List experiments' harms and other metrics instead.")
+    ] = False,
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:
-    """Show a stream's tests in order of start."""
+    """Show a stream's tests in order of start. With --context, only those that have those facts."""
+    filters: dict[str, Any] = {"outcome": outcome, "since": since, "until": until}
+    filters |= {"matching": matching, "context": parse_facts(context), "side": side}
     with ai.open_stream(name, storage, create=False) as stream:
         if json and limit is None and out is None:
-            _print_pages(stream)
+            _print_pages(stream, filters)
             return
-        limit = _SHOWN_ROWS if limit is None and out is None else limit
-        tests = stream.history(limit, newest_first=True)[::-1] if limit else stream.history()
+        if limit is None and out is None:
+            limit = _SHOWN_ROWS
+        tests = stream.history(limit, newest_first=bool(limit), **filters)
+        tests = tests[::-1] if limit else tests
         total = (found := stream.status()).tests + found.invalid
     if out is not None:
         ai.tables.write_table(tests, out)
@@ -86,7 +150,10 @@ def history(
     else:
         shown = [name for name in _SHOWN_COLUMNS if name != "group" or tests[name].notna().any()]
         output.print_frame(tests[shown])
-        if total > len(tests):
+        if any(filters.values()):
+            if len(tests) == limit:
+                output.print_text(f"The last {limit:,} that match; --out or --json gives all.")
+        elif total > len(tests):
             output.print_text(f"The last {len(tests):,} of {total:,}; --out or --json gives all.")
 
 
@@ -156,12 +223,12 @@ def _done(result: object, json: bool, sentence: str) -> None:
         output.print_text(sentence)
 
 
-def _print_pages(stream: "ai.Stream") -> None:
+def _print_pages(stream: "ai.Stream", filters: dict[str, Any]) -> None:
     """One JSON list, written a page at a time."""
     from alphainvest.serialise import to_json
 
     separator = b"["
-    for page in stream.history_pages():
+    for page in stream.history_pages(**filters):
         if len(page):
             output.print_bytes(separator + to_json(page)[1:-1])
             separator = b","

@@ -28,7 +28,9 @@ Facts = Annotated[
         help="A fact known before the outcome. Give several with commas, or as a JSON object.",
     ),
 ]
-Weight = Annotated[float | None, typer.Option(help="For weighted-gai++.")]
+PriorWeight = Annotated[float | None, typer.Option(help="How much to favour the test; 1 is usual.")]
+PenaltyWeight = Annotated[float | None, typer.Option(help="For weighted-gai++.")]
+Reason = Annotated[str | None, typer.Option(help="Kept in the ledger.")]
 _NEXT_PAIR = re.compile(r",(?=\s*[\w.-]+=)")
 # So that a negative p-value reaches our own check, and is not taken for an option.
 _NUMBERS = {"ignore_unknown_options": True}
@@ -46,8 +48,8 @@ def decide(
     lag: Annotated[
         int | None, typer.Option(help="How many tests before it this depends on.")
     ] = None,
-    prior_weight: Weight = None,
-    penalty_weight: Weight = None,
+    prior_weight: PriorWeight = None,
+    penalty_weight: PenaltyWeight = None,
     storage: options.Storage = None,
     rule: options.RuleName = None,
     alpha: options.Alpha = None,
@@ -56,13 +58,10 @@ def decide(
     json: options.Json = False,
 ) -> None:
     """Decide one test, creating the stream if need be."""
-    from alphainvest.stream.steps import whole_step
-
     _refuse_options(name, test_id)
-    p_value, facts = _one(p_value, p_option, e_value), _facts(context)
+    p_value, facts = _one(p_value, p_option, e_value), parse_facts(context)
     inputs: dict[str, Any] = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
     inputs["lag"] = lag
-    whole_step(test_id, p_value, e_value, facts, group, inputs)  # bad input creates no stream
     with _open(name, storage, options.rule_settings(rule, alpha, seed, option)) as stream:
         _show(stream.test(test_id, p_value, facts, group, e_value=e_value, **inputs), json)
 
@@ -73,8 +72,8 @@ def start(
     ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Several need --group.")],
     context: Facts = None,
     group: Group = None,
-    prior_weight: Weight = None,
-    penalty_weight: Weight = None,
+    prior_weight: PriorWeight = None,
+    penalty_weight: PenaltyWeight = None,
     storage: options.Storage = None,
     rule: options.RuleName = None,
     alpha: options.Alpha = None,
@@ -83,21 +82,15 @@ def start(
     json: options.Json = False,
 ) -> None:
     """Fix a test's level before its data exists, creating the stream if need be."""
-    from alphainvest.stream.steps import start_step
-
-    facts, weights = (
-        _facts(context),
-        {"prior_weight": prior_weight, "penalty_weight": penalty_weight},
-    )
-    if len(ids) > 1 and (group is None or {*weights.values()} != {None}):
-        raise ai.InputError("several ids start as one group: give --group, and no weights")
-    for test_id in ids:
-        start_step(test_id, facts, group, weights)  # bad input creates no stream
+    facts = parse_facts(context)
+    weights = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
+    if len(ids) > 1 and group is None:
+        raise ai.InputError("several ids start as one group; name it with --group")
     with _open(name, storage, options.rule_settings(rule, alpha, seed, option)) as stream:
         if len(ids) == 1:
             _show(stream.start(ids[0], facts, group, **weights), json)
         else:
-            _show_all(stream.start_group(group or "", ids, facts), json)
+            _show_all(stream.start_group(group or "", ids, facts, **weights), json)
 
 
 @commands.command(context_settings=_NUMBERS)
@@ -120,7 +113,7 @@ def finish(
 def abandon(
     name: options.StreamName,
     test_id: Annotated[str | None, typer.Argument(metavar="ID", help="The test's id.")] = None,
-    reason: Annotated[str | None, typer.Option(help="Kept in the ledger.")] = None,
+    reason: Reason = None,
     older_than: Annotated[
         float | None,
         typer.Option(
@@ -138,6 +131,32 @@ def abandon(
             _show_all(stream.abandon_stale(timedelta(days=older_than)), json)
         else:
             raise ai.InputError("give either a test's ID or --older-than DAYS")
+
+
+@commands.command()
+def cancel(
+    name: options.StreamName,
+    test_id: TestId,
+    reason: Reason = None,
+    storage: options.Storage = None,
+    json: options.Json = False,
+) -> None:
+    """Withdraw a started test that never launched, and get its stake back."""
+    with ai.open_stream(name, storage, create=False) as stream:
+        _show(stream.cancel(test_id, reason), json)
+
+
+@commands.command()
+def retract(
+    name: options.StreamName,
+    test_id: TestId,
+    reason: Annotated[str, typer.Option(help="What was wrong with the data.")],
+    storage: options.Storage = None,
+    json: options.Json = False,
+) -> None:
+    """Take back a decision that came from faulty data, with any reward that it earned."""
+    with ai.open_stream(name, storage, create=False) as stream:
+        _show(stream.retract(test_id, reason), json)
 
 
 def _open(name: str, storage: str | None, settings: dict[str, Any]) -> "ai.Stream":
@@ -160,7 +179,7 @@ def _one(argument: float | None, option: float | None, e_value: float | None) ->
     return option if argument is None else argument
 
 
-def _facts(items: list[str] | None) -> Any:
+def parse_facts(items: list[str] | None) -> Any:
     if items and len(items) == 1 and items[0].lstrip().startswith("{"):
         return options.parse_pairs([f"context={items[0]}"])["context"]
     pairs = [pair for item in items or [] for pair in _NEXT_PAIR.split(item)]

@@ -106,6 +106,7 @@ def create_stream(workers: AppWorkers, body: requests.NewStream) -> Any:
         body.alpha,
         body.seed,
         history=history,
+        create=True,
         **body.options,
     ).status()
     return {name: getattr(created, name) for name in answers.Created.model_fields}

@@ -89,7 +89,7 @@ def warm_app() -> Any:
     from alphainvest.stream import open_stream
 
     # Importing torch takes seconds, for which a stream that is due a model would stand still.
-    for module in ("ab", "context.fitting", "offline.report", "plots", "stream.bulk"):
+    for module in ("ab", "context.fitting", "offline.report", "plots", "stream.from_table"):
         importlib.import_module(f"alphainvest.{module}")
     with open_stream("warm-up", "sqlite://") as scratch:
         scratch.test("first", 0.5)

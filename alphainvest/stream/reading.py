@@ -1,133 +1,233 @@
-"""Where a stream stands, and why a test got its level."""
+"""The calls of `Stream` that change nothing."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from datetime import date
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
-from alphainvest.errors import InputError, NotFoundError
-from alphainvest.inputs.values import shown
-from alphainvest.records import Explanation, Status
-from alphainvest.rules import Usage
-from alphainvest.stream.advance import advance, from_bytes
-from alphainvest.stream.arrange import release_held
-from alphainvest.stream.book import Book
-from alphainvest.stream.entries import INVALID, START, STATUS, load, model_step
-from alphainvest.stream.models import LoggedModels
-from alphainvest.stream.reconcile import Known
-from alphainvest.stream.steps import Step
-from alphainvest.stream.view import View
+from alphainvest.inputs.values import check_count
+from alphainvest.records import Decision, Explanation, Progress, Status
+from alphainvest.stream import queries, transfer
+from alphainvest.stream.ledger import Ledger
+from alphainvest.stream.search import Filter, pages_of_tests
+from alphainvest.stream.snapshot import StoredTest
+from alphainvest.stream.verify import verify
 
-_NEARLY_GONE = 1e-3
-"""Below this share of alpha, few tests could reach the next level."""
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def find_test(view: View, test: str) -> Known:
-    """What the log holds of a test that must be there."""
-    events = view.events(lambda log: log.of_tests([test]))
-    if not events:
-        raise NotFoundError(f"there is no test {shown(test)} in stream {view.head.name!r}")
-    return Known(events)
+class StreamReader:
+    """Each call sees the stream as it stood at one moment, and keeps no writer waiting."""
 
+    ledger: Ledger
 
-def status(book: Book) -> Status:
-    """Counts, wealth, the guarantee that holds, and what needs attention."""
-    view, rule = book.view(), book.decider.rule
-    tally, next_level = view.tally(), _next_level(book, view)
-    running, advice = len(tally.running()), []
-    if tally.tests >= 10 and next_level is not None and next_level < _NEARLY_GONE * rule.alpha:
-        advice.append(_low_wealth(next_level, running))
-    if tally.models and (
-        error := load(view.note(model_step(tally.models - 1)).detail).get("error")
-    ):
-        advice.append(f"The last model fit failed, so the model before it is in use ({error}).")
-    return Status(
-        name=view.head.name,
-        rule=rule.name,
-        alpha=rule.alpha,
-        settings=rule.settings,
-        tests=tally.tests,
-        discoveries=tally.discoveries,
-        running=running,
-        abandoned=tally.abandoned,
-        invalid=tally.invalid,
-        wealth=float(from_bytes(view.head.state)[0]),
-        next_level=next_level,
-        guarantee=rule.promise(Usage(tally.usage)),
-        advice=tuple(advice),
-    )
+    def status(self) -> Status:
+        """Counts, wealth, the next level, and the guarantee that holds for the use so far.
 
+        >>> stream.status().discoveries, stream.status().guarantee.controls
+        (1, 'FDR')
+        """
+        return queries.status(self.ledger.begin())
 
-def features(book: Book) -> dict[str, float]:
-    """How useful each context key is to the model that serves the latest test."""
-    if book.decider.learner is None:
-        return {}
-    view = book.view()
-    number = book.decider.model_number(max(view.tally().tests, 1))
-    return dict(LoggedModels(book.decider, view, book.memory).get(number).features())
+    def decision(self, id: str) -> Decision:
+        """A test's stored answer, or its latest look while it runs.
 
+        Args:
+            id: The test.
 
-def explain(book: Book, test: str) -> Explanation:
-    """The numbers behind a test's level, and the same in words."""
-    view, rule = book.view(), book.decider.rule
-    known = find_test(view, test)
-    opening, position = known.opening, known.opening.position or 0
-    if opening.kind == INVALID:
-        reason = load(opening.detail).get("reason", "its data could not be trusted")
-        return Explanation(
-            test, 0.0, {}, {}, (f"Test {test} is invalid and got no level: {reason}",)
+        >>> stream.decision("exp-1").rejected
+        True
+        """
+        return queries.decision(self.ledger.begin(), id)
+
+    def looks(self, id: str) -> list[dict[str, Any]]:
+        """Every `peek` at a test: its time, p-value, e-value, size, design and totals.
+
+        Args:
+            id: The test.
+
+        >>> stream.looks("exp-3")
+        []
+        """
+        return queries.looks(self.ledger.begin(), id)
+
+    def explain(self, id: str) -> Explanation:
+        """Why a test got its level. Print the answer to have it in words.
+
+        Args:
+            id: The test.
+
+        >>> stream.explain("exp-2").factors["position"]
+        2
+        """
+        return queries.explain(self.ledger.begin(), id)
+
+    def features(self) -> dict[str, float]:
+        """How useful the learner finds each context key, most useful first.
+
+        >>> stream.features()  # its rule does not learn
+        {}
+        """
+        return queries.features(self.ledger.begin())
+
+    def history(
+        self,
+        limit: int | None = None,
+        *,
+        newest_first: bool = False,
+        after: int | None = None,
+        search: str | None = None,
+        matching: str | None = None,
+        outcome: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        side: bool = False,
+    ) -> "pd.DataFrame":
+        """The tests in order of start, with a column for each key in `attrs["context"]`.
+
+        Args:
+            limit: At most this many tests.
+            newest_first: Begin with the last test to start.
+            after: Go on after the row with this `event`.
+            search: Only ids that start with this text, in the order of the ids.
+            matching: Only ids that hold this text, in any letter case.
+            outcome: Only tests that are a "discovery", "no discovery", or have this status.
+            context: Only tests with these facts, such as `{"team": "cart"}`.
+            since: Only tests that started at this time or later. With no zone, it is in UTC.
+            until: Only tests that started before this time.
+            side: List the side account, which has experiments' harms and other metrics.
+
+        >>> stream.history(outcome="discovery")["id"].tolist()
+        ['exp-1']
+        """
+        from alphainvest.stream import history
+
+        wanted = Filter.of(
+            search=search,
+            matching=matching,
+            outcome=outcome,
+            context=context,
+            since=since,
+            until=until,
+            side=side,
         )
-    (previous,) = view.events(lambda log: log.between(opening.seq - 1, opening.seq - 1))
-    facts: dict[str, Any] = {"position": position, "level": opening.level, "stake": opening.stake}
-    facts["wealth"] = previous.wealth
-    facts |= dict(zip(rule.terms, from_bytes(opening.data).tolist(), strict=True))
-    lines = [_verdict(test, known), *rule.explain(facts)]
-    useful: Mapping[str, float] = {}
-    if book.decider.learner is not None:
-        model = LoggedModels(book.decider, view, book.memory).get(
-            book.decider.model_number(position)
-        )
-        lines += model.explain(position, load(opening.context))
-        useful = dict(model.features())
-    return Explanation(test, opening.level, facts, useful, tuple(lines))
+        return history.frame(self._pages(wanted, limit, newest_first, after))
+
+    def history_pages(
+        self,
+        limit: int | None = None,
+        *,
+        newest_first: bool = False,
+        after: int | None = None,
+        **filters: Any,
+    ) -> Iterator["pd.DataFrame"]:
+        """`history` in frames of at most 10,000 rows, for streams too long to hold in memory.
+
+        Args:
+            limit: At most this many tests in all.
+            newest_first: Begin with the last test to start.
+            after: Go on after the row with this `event`.
+            filters: Any of the other arguments of `history`.
+
+        >>> [len(page) for page in stream.history_pages()]
+        [3]
+        """
+        from alphainvest.stream import history
+
+        pages = filter(None, self._pages(Filter.of(**filters), limit, newest_first, after))
+        return (history.frame([page]) for page in chain([next(pages, [])], pages))
+
+    def running(self, limit: int | None = None, *, after: int | None = None) -> "pd.DataFrame":
+        """The tests that have started and not ended, oldest first, with their `age` and `stake`.
+
+        Args:
+            limit: At most this many tests.
+            after: Go on after the row with this `position`.
+
+        >>> stream.running()["id"].tolist()
+        ['exp-3']
+        """
+        from alphainvest.stream import history
+
+        limit, after = _count(limit, "limit"), _count(after, "after")
+        return history.running(self.ledger.begin().snapshot, limit, after or 0)
+
+    def latest(self, limit: int, before: int | None = None) -> tuple["pd.DataFrame", int | None]:
+        """The tests that ended last, newest first, and the `before` that gives the next ones.
+
+        It reads a bounded part of the log, so it may find fewer than there are.
+
+        Args:
+            limit: At most this many tests.
+            before: What the last call returned beside its tests.
+
+        >>> tests, before = stream.latest(1)
+        >>> tests["id"].tolist()
+        ['exp-2']
+        """
+        from alphainvest.stream import history
+
+        limit, before = check_count(limit, "limit"), _count(before, "before")
+        return history.latest(self.ledger.begin().snapshot, limit, before)
+
+    def outline(self, points: int = 500) -> "pd.DataFrame":
+        """Evenly spaced rows of the history, with their `position`, for a plot.
+
+        Args:
+            points: At most this many rows. The first and the last test are among them.
+
+        >>> stream.outline(2)["position"].tolist()
+        [1, 3]
+        """
+        from alphainvest.stream import history
+
+        return history.outline(self.ledger.begin().snapshot, check_count(points, "points"))
+
+    def wealth_path(self, points: int = 500) -> "pd.DataFrame":
+        """The `wealth` after evenly spaced events, with their number (`event`) and time (`at`).
+
+        Args:
+            points: At most this many rows. The last has the stream's wealth now.
+
+        >>> bool(stream.wealth_path()["wealth"].iloc[-1] == stream.status().wealth)
+        True
+        """
+        from alphainvest.stream import history
+
+        return history.wealth_path(self.ledger.begin().snapshot, check_count(points, "points"))
+
+    def verify(self, progress: Progress | None = None) -> int:
+        """Recompute every decision from the log, and return the number of events.
+
+        Args:
+            progress: Called with the number of events checked, and the number in all.
+
+        Raises:
+            VerificationError: It names the first event that differs.
+
+        >>> stream.verify()
+        5
+        """
+        now = self.ledger.begin()
+        return verify(now.setup, now.snapshot, progress)
+
+    def export(self, path: transfer.File, progress: Progress | None = None) -> None:
+        """Write the whole stream, models included. See `import_stream` for an example.
+
+        Args:
+            path: The file, which has JSON Lines, gzipped if its name ends in `.gz`.
+            progress: Called with the number of events written, and the number in all.
+        """
+        transfer.write_export(self.ledger.begin().snapshot, path, progress)
+
+    def _pages(
+        self, wanted: Filter, limit: int | None, newest_first: bool, after: int | None
+    ) -> Iterator[list[StoredTest]]:
+        limit, after = _count(limit, "limit"), _count(after, "after")
+        return pages_of_tests(self.ledger.begin().snapshot, wanted, limit, newest_first, after)
 
 
-def _verdict(test: str, known: Known) -> str:
-    level, outcome = f"Test {test} got the level {known.opening.level:.3g}", known.outcome
-    if outcome is None or STATUS[outcome.kind] != "finished":
-        return f"{level}, and is {STATUS[(outcome or known.opening).kind]}."
-    name, value = ("e", outcome.e_value) if outcome.p_value is None else ("p", outcome.p_value)
-    return (
-        f"{level}. With {name} = {value:.3g} it is {'a' if outcome.rejected else 'no'} discovery."
-    )
-
-
-class _LatestStored(LoggedModels):
-    """Stands in the latest model for one that is due: asking for a status never starts a fit."""
-
-    def get(self, number: int, batch: Any = None) -> Any:
-        return super().get(min(number, self._view.tally().models - 1))
-
-
-def _next_level(book: Book, view: View) -> float | None:
-    if book.decider.rule.refuses & Usage.PENDING:
-        return None
-    tally = view.tally()
-    held = view.events(lambda log: log.at_positions(tally.held))
-    steps = release_held([Step(START, "")], tally, held)
-    models, state = _LatestStored(book.decider, view, book.memory), from_bytes(view.head.state)
-    try:
-        openings = {event.test_id: event for event in held}
-        _, outcomes = advance(book.decider, state, tally, steps, openings, models)
-    except InputError:  # the rule is past its horizon, or lacks its policy
-        return None
-    _, level, *_ = outcomes[-1]
-    return level
-
-
-def _low_wealth(next_level: float, running: int) -> str:
-    remedy = f"Finishing the {running:,} running tests can free their stakes. " if running else ""
-    return (
-        f"Wealth is nearly gone: the next test would need p ≤ {next_level:.2g}. {remedy}"
-        "Only a discovery earns more, so run your most promising tests next, sized for that level. "
-        "A new stream starts with fresh wealth, but the guarantee then holds for each stream "
-        "apart, not for both together."
-    )
+def _count(value: Any, what: str) -> int | None:
+    return None if value is None else check_count(value, what)

@@ -14,49 +14,77 @@ import orjson
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.records import Progress
+from alphainvest.stream.snapshot import Snapshot
 from alphainvest.stream.verify import chained_pages
-from alphainvest.stream.view import View
+from alphainvest_storage.migrations.versions.r0002_indexes import convert_tally
 from alphainvest_storage.schema import Event, Head
 
 File = str | os.PathLike[str]
 
-_FORMAT, _VERSION = "alphainvest stream", 1
-_PAGE = 10_000
-_MAX_LINE_BYTES = 2**29
+_FORMAT, _VERSION = "alphainvest stream", 2
 _BYTES = ("state", "data", "hash")
+_PAGE_EVENTS, _PAGE_BYTES = 5000, 2**23
+
+# Every event has a hash, which does not pack; a long line holds a model or a packed history.
+_FREE_LINE_BYTES, _LINE_PACKING, _MAX_LINE_BYTES = 2**23, 20, 2**29
+_FREE_BYTES, _PACKING = 2**26, 250
 
 
-def write_export(view: View, path: File, progress: Progress | None = None) -> None:
+def write_export(snapshot: Snapshot, path: File, progress: Progress | None = None) -> None:
     """Write the stream. The file appears whole or not at all, and only if the chain is unbroken."""
     from alphainvest.tables import atomic_path
 
-    header = {"format": _FORMAT, "version": _VERSION} | view.head._asdict()
-    del header["id"]
+    head = snapshot.head
+    header = {"format": _FORMAT, "version": _VERSION} | head._asdict()
+    del header["id"], header["origin"]
     with atomic_path(Path(path)) as draft, _open(draft, "wb", _zipped(path)) as file:
         file.write(_line(header))
-        for page in chained_pages(view):
+        for page in chained_pages(snapshot):
             file.write(b"".join(_line(event._asdict()) for event in page))
             if progress and page:
-                progress(page[-1].seq, view.head.seq)
+                progress(page[-1].seq, head.seq)
 
 
 @contextmanager
 def read_export(path: File) -> Iterator[tuple[Head, Iterator[list[Event]]]]:
-    """An export's head, whose `id` is 0, and its events in pages."""
+    """An export's head, which has no `id` or `origin` yet, and its events in pages."""
     try:
         file = _open(Path(path), "rb", _zipped(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     with file:
-        lines = _records(file, path)
-        header = next(lines, {})
-        if header.pop("format", None) != _FORMAT:
-            raise InputError(f"{path} is not a stream written by `alphainvest export`")
-        if header.pop("version", None) != _VERSION:
-            raise InputError(f"{path} is from a newer release of alphainvest; upgrade to import it")
-        events = (_typed(Event, record, path) for record in lines)
-        pages = iter(lambda: list(itertools.islice(events, _PAGE)), [])
-        yield _typed(Head, header | {"id": 0}, path), pages
+        lines = _lines(file, path)
+        header = _record(next(lines, b"{}"), 1, path)
+        yield _head(header, path), _pages(lines, path)
+
+
+def _head(header: dict[str, Any], path: File) -> Head:
+    if header.pop("format", None) != _FORMAT:
+        raise InputError(f"{path} is not a stream written by `alphainvest export`")
+    version = header.pop("version", None)
+    if version not in (1, _VERSION):
+        raise InputError(f"{path} is from a newer release of alphainvest; upgrade to import it")
+    head: Head = _typed(Head, header | {"id": 0, "origin": None}, path)
+    try:
+        tally = dict(orjson.loads(head.tally))
+        if version == 1:
+            convert_tally(tally)
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path}: its first line is damaged") from None
+    return head._replace(tally=orjson.dumps(tally).decode())
+
+
+def _pages(lines: Iterator[bytes], path: File) -> Iterator[list[Event]]:
+    page: list[Event] = []
+    size = 0
+    for number, line in enumerate(lines, 2):
+        page.append(_typed(Event, _record(line, number, path), path))
+        size += len(line)
+        if len(page) == _PAGE_EVENTS or size > _PAGE_BYTES:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
 
 
 def _zipped(path: File) -> bool:
@@ -71,29 +99,48 @@ def _line(record: dict[str, Any]) -> bytes:
     return orjson.dumps(record, lambda data: base64.b64encode(data).decode()) + b"\n"
 
 
-def _records(file: IO[bytes], path: File) -> Iterator[dict[str, Any]]:
+def _lines(file: IO[bytes], path: File) -> Iterator[bytes]:
+    packed = os.fstat(file.fileno()).st_size
+    longest = min(max(_FREE_LINE_BYTES, _LINE_PACKING * packed), _MAX_LINE_BYTES)
+    most = max(_FREE_BYTES, _PACKING * packed) if _zipped(path) else float("inf")
+    unpacked = 0
     for number in itertools.count(1):
         try:
-            line = file.readline(_MAX_LINE_BYTES)
-            if len(line) == _MAX_LINE_BYTES:
-                raise LimitError(f"{path}: line {number} is over {_MAX_LINE_BYTES:,} bytes")
-            if not line:
-                return
-            record = dict(orjson.loads(line))
-            for name in _BYTES:
-                if record.get(name) is not None:
-                    record[name] = base64.b64decode(record[name], validate=True)
-        except LimitError:
-            raise
-        except (ValueError, TypeError, OSError, EOFError, zlib.error):
-            raise InputError(f"{path}: line {number} is not part of an exported stream") from None
-        yield record
+            line = file.readline(longest)
+        except (OSError, EOFError, zlib.error):
+            raise _not_an_export(number, path) from None
+        unpacked += len(line)
+        if len(line) == longest:
+            raise LimitError(
+                f"{path}: line {number} is over {longest:,} bytes, the limit for a file of its size"
+            )
+        if unpacked > most:
+            raise LimitError(
+                f"{path} unpacks to over {_PACKING} times its size, which is the limit"
+            )
+        if not line:
+            return
+        yield line
+
+
+def _record(line: bytes, number: int, path: File) -> dict[str, Any]:
+    try:
+        record = dict(orjson.loads(line))
+        for name in _BYTES:
+            if record.get(name) is not None:
+                record[name] = base64.b64decode(record[name], validate=True)
+    except (ValueError, TypeError):
+        raise _not_an_export(number, path) from None
+    return record
+
+
+def _not_an_export(number: int, path: File) -> InputError:
+    return InputError(f"{path}: line {number} is not part of an exported stream")
 
 
 def _typed(kind: Any, record: dict[str, Any], path: File) -> Any:
     types = kind.__annotations__
-    if record.keys() != types.keys() or not all(
-        map(isinstance, record.values(), map(types.get, record))
-    ):
+    same_fields = record.keys() == types.keys()
+    if not (same_fields and all(map(isinstance, record.values(), map(types.get, record)))):
         raise InputError(f"{path}: event {record.get('seq')!r} is damaged")
     return kind(**record)

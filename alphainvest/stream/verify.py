@@ -1,186 +1,244 @@
 """Recompute a stream from its log, with the stored models, in bounded memory."""
 
 import math
-import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import NoReturn
+from typing import Any
 
 import numpy as np
 
-from alphainvest.engine.decider import Decider
-from alphainvest.errors import VerificationError
+from alphainvest.errors import InputError, VerificationError
 from alphainvest.inputs.values import shown
 from alphainvest.records import Progress
 from alphainvest.rules import Usage
-from alphainvest.stream.advance import Outcome, advance, from_bytes, to_bytes
-from alphainvest.stream.entries import (
+from alphainvest.stream.accounts import Accounts, from_bytes, to_bytes
+from alphainvest.stream.events import (
+    CANCEL,
+    CHANGE,
+    CORRECTIONS,
     ENDING,
+    GRANT,
     INVALID,
-    MODEL,
     STARTING,
     STATUS,
-    USAGE,
     Tally,
+    index_changes,
     load,
+    old_spellings,
+    on_side,
 )
-from alphainvest.stream.models import FitNeeded, LoggedModels, Memory
-from alphainvest.stream.steps import Step
-from alphainvest.stream.view import View
-from alphainvest_storage.schema import NO_TEST, Event, chain
+from alphainvest.stream.models import FitNeeded, LoggedModels
+from alphainvest.stream.operations import Operation, Operations, Outcomes, runs
+from alphainvest.stream.settings import Setup
+from alphainvest.stream.snapshot import Snapshot, by_test, check_link, differs
+from alphainvest_storage import heads, indexes
+from alphainvest_storage.log import Log
+from alphainvest_storage.schema import Event
 
 _PAGE = 10_000
 _TOLERANCE = 1e-9
 """Relative. Another machine's exp and log may differ in the last bits."""
+_RUN_ALONE = CORRECTIONS | {GRANT, CHANGE}
 
 
-def verify(decider: Decider, view: View, progress: Progress | None = None) -> int:
+def verify(setup: Setup, snapshot: Snapshot, progress: Progress | None = None) -> int:
     """The number of events, all of which agree with the rule and the chain of hashes."""
-    audit = _Audit(decider, view)
+    if not snapshot.is_stored:
+        return 0
+    audit = _Audit(setup, snapshot)
     waiting: list[Event] = []
-    for page in chained_pages(view):
+    for page in chained_pages(snapshot):
         waiting += page
         cut = audit.safe_cut(waiting)
         audit.recompute(waiting[:cut])
         del waiting[:cut]
         if progress and page:
-            progress(page[-1].seq, view.head.seq)
+            progress(page[-1].seq, snapshot.head.seq)
     audit.recompute(waiting)
     audit.compare_head()
-    return view.head.seq
+    audit.compare_indexes()
+    return snapshot.head.seq
 
 
-def chained_pages(view: View) -> Iterator[list[Event]]:
+def chained_pages(snapshot: Snapshot) -> Iterator[list[Event]]:
     """The log in order. It yields the events before a broken link, and then raises."""
-    digest, name = b"", view.head.name
-    for first in range(1, view.head.seq + 1, _PAGE):
-        last = min(first + _PAGE - 1, view.head.seq)
-        page = view.events(lambda log: log.between(first, last))  # noqa: B023
+    if not snapshot.is_stored:
+        yield snapshot.added
+        return
+    digest, head = b"", snapshot.head
+    for first in range(1, head.seq + 1, _PAGE):
+        last = min(first + _PAGE - 1, head.seq)
+        page = snapshot.stored(lambda log: log.between(first, last))  # noqa: B023
         for count, seq in enumerate(range(first, last + 1)):
-            if count == len(page) or page[count].seq != seq:
-                yield page[:count]
-                raise VerificationError(f"stream {name!r}: event {seq} has been removed")
             try:
-                digest = check_link(name, digest, page[count])
+                if count == len(page) or page[count].seq != seq:
+                    raise VerificationError(f"stream {head.name!r}: event {seq} has been removed")
+                digest = check_link(head.name, digest, page[count])
             except VerificationError:
                 yield page[:count]
                 raise
         yield page
-    if digest != view.head.hash:
-        raise VerificationError(f"stream {name!r}: the log does not end where its row says")
-
-
-def check_link(name: str, previous: bytes, event: Event) -> bytes:
-    """The event's hash, if it follows from the one before."""
-    try:
-        intact = chain(previous, event[:-1]) == event.hash
-    except (TypeError, struct.error):  # SQLite lets an edit put any type in any column
-        intact = False
-    if not intact:
-        _differs(name, event, "has been edited or moved: its hash does not match")
-    return event.hash
+    if digest != head.hash:
+        raise VerificationError(f"stream {head.name!r}: the log does not end where its row says")
 
 
 class _Audit:
-    """The rule's state and the tally, as the log implies them."""
+    """The accounts and the indexes, as the log implies them."""
 
-    def __init__(self, decider: Decider, view: View) -> None:
-        self._decider, self._view, self._name = decider, view, view.head.name
-        self._models = LoggedModels(decider, view, Memory(has_history=False))
-        self._state, self._tally = decider.rule.initial_state(), Tally()
+    def __init__(self, setup: Setup, snapshot: Snapshot) -> None:
+        self._setup = setup
+        self._snapshot = snapshot
+        self._name = snapshot.head.name
+        self._stored_tally = snapshot.tally()
+        self._accounts = Accounts(setup, Tally(), setup.decider(Tally()).rule.initial_state())
+        self._indexes = indexes.IndexChanges()
         self._open: dict[str, Event] = {}
 
     def safe_cut(self, events: list[Event]) -> int:
         """How many events can run now. A rule that decides by batch needs each batch whole."""
-        if not self._decider.rule.refuses & Usage.PENDING:
+        if not self._accounts.decider.rule.refuses & Usage.PENDING:
             return len(events)
         cut = running = 0
         for count, event in enumerate(events, 1):
-            running += (event.kind in STARTING) - (event.kind in ENDING)
-            cut = cut if running else count
+            if not on_side(event):
+                running += (event.kind in STARTING) - (event.kind in ENDING)
+            if not running:
+                cut = count
         return cut
 
     def recompute(self, events: list[Event]) -> None:
         """Run the next events, and compare each with what is stored."""
-        tests, openings = self._sort_out(events)
-        learns = self._decider.learner is not None
-        steps = [
-            Step(
-                e.kind, e.test_id, e.p_value, e.e_value, e.group_id,
-                load(e.context if learns else None), load(e.detail),
-            )
-            for e in tests
-        ]  # fmt: skip
-        try:
-            self._state, outcomes = advance(
-                self._decider, self._state, self._tally, steps, openings, self._models
-            )
-        except FitNeeded as needed:
-            problem = f"model {needed.number} is missing"
-            raise VerificationError(f"stream {self._name!r}: {problem}") from None
-        for event, outcome in zip(tests, outcomes, strict=True):
-            stored = (event.position, event.level, event.stake, event.rejected, event.wealth)
-            if (*stored, event.data) != outcome or not event.wealth >= 0:
-                self._compare(event, outcome)
+        for alone, part in runs([event.kind in _RUN_ALONE and event.seq for event in events]):
+            tests = [event for event in events[part] if event.kind in STATUS]
+            try:
+                self._take_notes([event for event in events[part] if event.kind not in STATUS])
+                if alone and tests:
+                    self._correct(tests[0])
+                    continue
+                for side, stretch in runs(list(map(on_side, tests))):
+                    self._run(tests[stretch], side)
+            except InputError as error:
+                if not alone:
+                    raise
+                differs(self._name, events[part][0], f"is one that the rule refuses: {error}")
+        if events:
+            self._accounts.tally.clock = events[-1].at
+        index_changes(events, self._indexes)
+        self._indexes.spellings |= old_spellings(events)
 
     def compare_head(self) -> None:
         """Check the stream's row against the whole log."""
-        stored, name = asdict(self._view.tally()), self._name
-        for field, value in asdict(self._tally).items():
+        self._accounts.tally.spellings = len(self._indexes.spellings)
+        stored, right = asdict(self._stored_tally), asdict(self._accounts.tally)
+        if _close(*(to_bytes(np.array(tally["side_state"])) for tally in (stored, right))):
+            del right["side_state"]
+        for field, value in right.items():
             if stored[field] != value:
                 raise VerificationError(
-                    f"stream {name!r}: its row has {field} {shown(stored[field])}, "
+                    f"stream {self._name!r}: its row has {field} {shown(stored[field])}, "
                     f"but the log gives {shown(value)}"
                 )
-        if not _close(self._view.head.state, to_bytes(self._state)):
-            raise VerificationError(f"stream {name!r}: its row's state is not what the log gives")
+        if not _close(self._snapshot.head.state, to_bytes(self._accounts.state)):
+            problem = "its row's state is not what the log gives"
+            raise VerificationError(f"stream {self._name!r}: {problem}")
 
-    def _sort_out(self, events: list[Event]) -> tuple[list[Event], dict[str, Event]]:
-        """The events about tests, and the openings of those that started before them."""
-        tests, openings, tally = [], {}, self._tally
+    def compare_indexes(self) -> None:
+        """Check the indexes against the log, with the events that have come meanwhile."""
+
+        def read(log: Log) -> tuple[indexes.IndexChanges, int | None]:
+            before = heads.last_seq(log)
+            stored = indexes.read_indexes(log)
+            return stored, before if heads.last_seq(log) == before else None
+
+        stored, last = self._snapshot.query(read, (self._indexes, None))
+        if last is None:  # a write came between the reads, so they need not agree
+            return
+        first = self._snapshot.head.seq + 1
+        index_changes(self._snapshot.query(lambda log: log.between(first, last), []), self._indexes)
+        for name, index in vars(self._indexes).items():
+            if index != getattr(stored, name):
+                problem = f"the index of {name.replace('opened', 'open tests')} has been edited"
+                raise VerificationError(f"stream {self._name!r}: {problem}")
+
+    def _take_notes(self, notes: list[Event]) -> None:
+        for note in notes:
+            self._accounts.note(note.kind, note.step, load(note.detail), note.data)
+
+    def _run(self, events: list[Event], side: bool) -> None:
+        decider = self._accounts.decider
+        learns = decider.learner is not None and not side
+        operations = Operations.of([_as_operation(event, learns) for event in events])
+        models = LoggedModels(decider, self._setup, self._snapshot, self._stored_tally)
+        try:
+            outcomes = self._accounts.run(operations, self._openings(events), side, models)
+        except FitNeeded as needed:
+            problem = f"model {needed.number} is missing"
+            raise VerificationError(f"stream {self._name!r}: {problem}") from None
+        self._compare(events, outcomes)
+
+    def _correct(self, event: Event) -> None:
+        if event.kind == CANCEL:
+            (opening,) = self._openings([event]).values()
+            discovery = False
+        else:
+            found = self._snapshot.stored(lambda log: log.of_tests([event.test_id]))
+            test = by_test(each for each in found if each.seq < event.seq).get(event.test_id)
+            if test is None or STATUS[test.answer.kind] != "finished":
+                differs(self._name, event, "retracts a test that has no decision")
+            opening, discovery = test.opening, bool(test.answer.rejected)
+        self._compare([event], self._accounts.correct(event.kind, opening, discovery))
+
+    def _openings(self, events: list[Event]) -> dict[str, Event]:
+        """The first events of the tests that these events continue, and did not start."""
+        openings = {}
         for event in events:
-            tally.clock = event.at
-            if event.kind == MODEL:
-                tally.count_model(event.data or b"")
-            elif event.kind == USAGE:
-                tally.usage = load(event.detail)["usage"]
-            if event.test_id == NO_TEST:
-                continue
-            tests.append(event)
+            test = event.test_id
             if event.kind in STARTING:
-                self._open[event.test_id] = event
+                self._open[test] = event
             elif event.kind != INVALID:
-                if event.kind not in STATUS or event.test_id not in self._open:
-                    _differs(self._name, event, "continues a test that is not running")
-                if self._open[event.test_id].seq < events[0].seq:
-                    openings[event.test_id] = self._open[event.test_id]
+                if test not in self._open:
+                    differs(self._name, event, "continues a test that is not running")
+                if self._open[test].seq < events[0].seq:
+                    openings[test] = self._open[test]
             if event.kind in ENDING:
-                del self._open[event.test_id]
-        return tests, openings
+                del self._open[test]
+        return openings
 
-    def _compare(self, event: Event, outcome: Outcome) -> None:
-        fields = ("position", "level", "stake", "rejected", "wealth")
-        for field, right in zip(fields, outcome[:-1], strict=True):
+    def _compare(self, events: Sequence[Event], outcomes: Outcomes) -> None:
+        for event, right in zip(events, zip(*outcomes, strict=True), strict=True):
+            stored = (event.position, event.level, event.stake, event.rejected, event.wealth)
+            if (*stored, event.data) != right:
+                self._compare_loosely(event, dict(zip(Outcomes._fields, right, strict=True)))
+            # Wealth is what was earned less what is lost or at stake: this is the account's bound.
+            if event.wealth < -_TOLERANCE and not self._may_be_in_debt(event):
+                differs(self._name, event, "has staked more than the stream had earned")
+
+    def _may_be_in_debt(self, event: Event) -> bool:
+        """A retraction can leave a debt, but nothing is staked until it has been repaid."""
+        staked = event.kind in STARTING and event.stake > 0 and not on_side(event)
+        return bool(self._accounts.tally.retracted) and not staked
+
+    def _compare_loosely(self, event: Event, right: dict[str, Any]) -> None:
+        if not _close(event.data, right.pop("terms")):
+            differs(self._name, event, "has other terms than its model gives")
+        for field, value in right.items():
             stored = getattr(event, field)
-            slack = _TOLERANCE * self._decider.rule.alpha if field == "wealth" else 0.0
-            near = isinstance(right, float) and math.isclose(
-                stored, right, rel_tol=_TOLERANCE, abs_tol=slack
-            )
-            if stored != right and not near:
-                _differs(self._name, event, f"has {field} {stored}, but the rule gives {right}")
-        if not _close(event.data, outcome[-1]):
-            _differs(self._name, event, "has other terms than its model gives")
-        # Wealth is what was earned less what is lost or at stake, so this is the account's bound.
-        if event.wealth < -_TOLERANCE:
-            _differs(self._name, event, "has staked more than the stream had earned")
+            slack = _TOLERANCE * self._accounts.decider.rule.alpha if field == "wealth" else 0.0
+            is_number = isinstance(value, float)
+            near = is_number and math.isclose(stored, value, rel_tol=_TOLERANCE, abs_tol=slack)
+            if stored != value and not near:
+                differs(self._name, event, f"has {field} {stored}, but the rule gives {value}")
 
 
-def _close(stored: bytes | None, right: bytes | None) -> bool:
-    return len(stored or b"") == len(right or b"") and np.allclose(
-        from_bytes(stored), from_bytes(right), _TOLERANCE, 1e-15, equal_nan=True
+def _as_operation(event: Event, with_context: bool) -> Operation:
+    context = load(event.context if with_context else None)
+    detail = load(event.detail)
+    return Operation(
+        event.kind, event.test_id, event.p_value, event.e_value, event.group_id, context, detail
     )
 
 
-def _differs(name: str, event: Event, problem: str) -> NoReturn:
-    subject = f"{event.kind} {shown(event.test_id)}" if event.test_id else event.kind
-    raise VerificationError(f"stream {name!r}: event {event.seq} ({subject}) {problem}")
+def _close(stored: bytes | None, right: bytes | None) -> bool:
+    if len(stored or b"") != len(right or b""):
+        return False
+    return np.allclose(from_bytes(stored), from_bytes(right), _TOLERANCE, 1e-15, equal_nan=True)

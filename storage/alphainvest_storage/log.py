@@ -1,171 +1,217 @@
-"""Every statement that reads or extends a stream's log."""
+"""The statements that read or extend one stream's log."""
 
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
-from alphainvest.errors import StorageError
 from alphainvest_storage.inserting import insert_events
-from alphainvest_storage.schema import FIRST_STEP, LAST_STEP, NO_TEST, Event, Head, events, streams
+from alphainvest_storage.schema import (
+    FIRST_EXPERIMENT_STEP,
+    FIRST_LOOK_STEP,
+    FIRST_STEP,
+    LAST_STEP,
+    NO_TEST,
+    RETRACT_STEP,
+    Event,
+    events,
+)
 from alphainvest_storage.text import Text
 
-_ROWS_PER_STATEMENT = 10_000
-_e = events.c
+_KEYS_PER_STATEMENT = 10_000
+_event = events.c
 
 # PostgreSQL takes a stream that is newer than its statistics to have one row, and then reads all
 # its rows by whichever index is smallest. A subquery hides which stream is meant.
-_OF_STREAM = _e.stream_id == sa.select(sa.bindparam("stream", type_=sa.Integer)).scalar_subquery()
-_HEAD = sa.select(streams).where(streams.c.id == sa.bindparam("stream"))
-_LOCKED_HEAD = _HEAD.with_for_update()
-_MOVE_HEAD = streams.update().where(
-    streams.c.id == sa.bindparam("stream"), streams.c.seq == sa.bindparam("old")
-)
-_MOVE_HEAD_IF_NEW = _MOVE_HEAD.where(
-    streams.c.hash == sa.bindparam("old_hash"),
-    ~sa.exists().where(_OF_STREAM, _e.test_id == sa.bindparam("test")),
-)
-_EVENTS = sa.select(*(_e[name] for name in Event._fields)).where(_OF_STREAM)
-_NOTE = _EVENTS.where(_e.test_id == NO_TEST, _e.step == sa.bindparam("step"))
-_KEYED = {
-    "test_id": _EVENTS,
-    "group_id": _EVENTS,
-    "position": _EVENTS.where(_e.step <= LAST_STEP),
-}
-_WITH_KEY = {name: query.where(_e[name] == sa.bindparam("key")) for name, query in _KEYED.items()}
-# Many keys go as one JSON list, which is quicker than a parameter for each.
-_KEYS = sa.bindparam("keys", type_=Text)
-_SQLITE_KEYS = sa.select(sa.func.json_each(_KEYS).table_valued("value"))
-_POSTGRESQL_KEYS = sa.func.json_array_elements_text(sa.cast(_KEYS, sa.JSON)).table_valued("value")
+THE_STREAM = sa.select(sa.bindparam("stream", type_=sa.Integer)).scalar_subquery()
+EVENTS = sa.select(*(_event[name] for name in Event._fields)).where(_event.stream_id == THE_STREAM)
 
 
-def _probe_each(query: sa.Select[Any], column: sa.Column[Any]) -> sa.Select[Any]:
+class Lookup:
+    """A query for the rows that have one of some keys in an indexed column."""
+
+    def __init__(self, query: sa.Select[Any], column: sa.Column[Any]) -> None:
+        self.for_one = query.where(column == sa.bindparam("key"))
+        # Many keys go as one JSON list, which is quicker than a parameter for each.
+        keys = sa.bindparam("keys", type_=Text)
+        listed = sa.select(sa.func.json_each(keys).table_valued("value"))
+        self.for_many = {
+            "sqlite": query.where(column.in_(listed)),
+            "postgresql": _probe_each(query, column, keys),
+        }
+
+
+def _probe_each(query: sa.Select[Any], column: sa.Column[Any], keys: Any) -> sa.Select[Any]:
     """One look in the index for each key.
 
     `nonce` goes into the text, so that no plan made while the table was small is used again.
     """
     nonce = sa.bindparam("nonce", type_=sa.BigInteger, literal_execute=True)
-    key = sa.cast(_POSTGRESQL_KEYS.c.value, sa.Text if column.name != "position" else column.type)
-    found = query.where(column == key).correlate(_POSTGRESQL_KEYS).offset(0).lateral()
-    return sa.select(found).select_from(_POSTGRESQL_KEYS.join(found, nonce >= 0))
+    listed = sa.func.json_array_elements_text(sa.cast(keys, sa.JSON)).table_valued("value")
+    key_type = column.type if isinstance(column.type, sa.Integer) else sa.Text
+    matching = query.where(column == sa.cast(listed.c.value, key_type))
+    found = matching.correlate(listed).offset(0).lateral()
+    return sa.select(found).select_from(listed.join(found, nonce >= 0))
 
 
-_WITH_KEYS = {
-    "sqlite": {name: query.where(_e[name].in_(_SQLITE_KEYS)) for name, query in _KEYED.items()},
-    "postgresql": {name: _probe_each(query, _e[name]) for name, query in _KEYED.items()},
-}
-_BETWEEN = _EVENTS.where(_e.seq.between(sa.bindparam("first"), sa.bindparam("last"))).order_by(
-    _e.seq
-)
+_OF_TESTS = Lookup(EVENTS.where(_event.step.between(RETRACT_STEP, FIRST_LOOK_STEP)), _event.test_id)
+_OF_GROUPS = Lookup(EVENTS.where(_event.step.between(FIRST_STEP, LAST_STEP)), _event.group_id)
+_AT_POSITIONS = Lookup(EVENTS.where(_event.step <= LAST_STEP), _event.position)
+_NUMBERED = Lookup(EVENTS, _event.seq)
+_NAMED = EVENTS.where(_event.test_id == sa.bindparam("name"))
+_AT_STEP = _NAMED.where(_event.step == sa.bindparam("step"))
+_LOOKS = _NAMED.where(_event.step >= FIRST_LOOK_STEP)
+_LATEST_LOOK = _LOOKS.where(_event.seq + 0 <= sa.bindparam("last"))
+_LATEST_LOOK = _LATEST_LOOK.order_by(_event.step.desc()).limit(1)
+_OF_EXPERIMENT = _NAMED.where(_event.step <= FIRST_EXPERIMENT_STEP).order_by(_event.step.desc())
+_BETWEEN = EVENTS.where(_event.seq.between(sa.bindparam("first"), sa.bindparam("last")))
+_BETWEEN = _BETWEEN.order_by(_event.seq)
 
 
-def find_stream(connection: sa.Connection, name: str) -> int | None:
-    """The key of the stream with this name."""
-    key: int | None = connection.scalar(sa.select(streams.c.id).where(streams.c.name == name))
-    return key
+@dataclass(frozen=True)
+class Search:
+    """Which tests to list. It may find more than were meant, so the caller checks each again.
+
+    Attributes:
+        prefix: Ids start with this, and come in their own order.
+        in_id: Ids hold this text, in any letter case.
+        in_context: The context's JSON holds each of these.
+        since: Tests started at this time or later, and before `until`.
+        kinds: The test has an event of one of these kinds.
+        rejected: The test has an event that is a discovery.
+        side: List the side account in place of the main one.
+    """
+
+    prefix: str | None = None
+    in_id: str | None = None
+    in_context: Sequence[str] = ()
+    since: int | None = None
+    until: int | None = None
+    kinds: Collection[str] = ()
+    rejected: bool = False
+    side: bool = False
 
 
-def stream_names(connection: sa.Connection) -> list[str]:
-    """Every stream's name, in order."""
-    return list(connection.scalars(sa.select(streams.c.name).order_by(streams.c.name)))
-
-
-def add_stream(connection: sa.Connection, name: str) -> Head | None:
-    """A new stream with an empty log; None if the name is taken."""
-    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-    row = insert(streams).values(name=name, seq=0, hash=b"", state=b"", tally="{}")
-    key = connection.scalar(row.on_conflict_do_nothing().returning(streams.c.id))
-    return None if key is None else Log(connection, key).head()
+def may_hold(column: sa.Column[Any], text: str) -> sa.ColumnElement[bool]:
+    """True wherever the column holds the text in any letter case, and in a few other rows."""
+    # Databases agree on the case of plain letters only, so all else becomes a wildcard.
+    pattern = re.sub(r"[^A-Za-z0-9 \":/.-]+", "%", text)
+    return column.ilike(f"%{pattern}%")
 
 
 class Log:
     """One stream's log, through one connection."""
 
     def __init__(self, connection: sa.Connection, stream: int) -> None:
-        self._connection, self._stream = connection, stream
-
-    def head(self, lock: bool = False) -> Head:
-        """The stream's row. With `lock`, other writers wait until this transaction ends."""
-        rows = self._rows(_LOCKED_HEAD if lock else _HEAD, {})
-        if not rows:
-            raise StorageError("the stream is no longer in the database")
-        key, name, seq, digest, state, tally = rows[0]
-        return Head(key, name, seq, bytes(digest), bytes(state), tally)
+        self.connection = connection
+        self.stream = stream
 
     def of_tests(self, ids: Sequence[str]) -> list[Event]:
-        """All events of these tests, in no order."""
-        return self._keyed("test_id", ids)
+        """The openings, endings, retractions and first looks of these tests, in no order."""
+        return self.look_up(_OF_TESTS, ids)
 
     def of_groups(self, groups: Sequence[str]) -> list[Event]:
-        """All events of these groups' members, in no order."""
-        return self._keyed("group_id", groups)
+        """The openings and endings of these groups' members, in no order."""
+        return self.look_up(_OF_GROUPS, groups)
 
     def at_positions(self, positions: Sequence[int]) -> list[Event]:
-        """The openings and endings of the tests at these positions, in no order."""
-        return self._keyed("position", positions)
+        """The openings, endings and retractions of the tests at these positions, in no order."""
+        return self.look_up(_AT_POSITIONS, positions)
 
-    def note(self, step: int) -> Event | None:
-        """An event about the stream itself."""
-        return next(iter(self._events(_NOTE, {"step": step})), None)
+    def numbered(self, numbers: Sequence[int]) -> list[Event]:
+        """The events with these numbers, in no order."""
+        return self.look_up(_NUMBERED, numbers)
+
+    def at_step(self, step: int, name: str = NO_TEST) -> list[Event]:
+        """The one event with this step and name, if there is one."""
+        return self.events(_AT_STEP, name=name, step=step)
+
+    def looks(
+        self, test: str, first: int = FIRST_LOOK_STEP, p_value: float | None = None
+    ) -> list[Event]:
+        """The looks at a test from step `first` on, in order; or only those with this p-value."""
+        query = _LOOKS.where(_event.step >= first).order_by(_event.step)
+        if p_value is not None:
+            query = query.where(_event.p_value == p_value)
+        return self.events(query, name=test)
+
+    def latest_look(self, test: str, last: int) -> list[Event]:
+        """The latest look at a test up to event `last`, if there is one."""
+        return self.events(_LATEST_LOOK, name=test, last=last)
+
+    def of_experiment(self, name: str) -> list[Event]:
+        """An experiment's events, in order."""
+        return self.events(_OF_EXPERIMENT, name=name)
 
     def between(self, first: int, last: int) -> list[Event]:
         """The events with these numbers and all between, in order."""
-        return self._events(_BETWEEN, {"first": first, "last": last})
+        return self.events(_BETWEEN, first=first, last=last)
 
     def openings(
-        self, last: int, limit: int, newest_first: bool, after: int | None, prefix: str | None
+        self, search: Search, last: int, limit: int, newest_first: bool, after: int | None
     ) -> list[Event]:
-        """Tests' first events up to number `last`, in the log's order, following event `after`.
-
-        With `prefix`, those whose ids start with it, in the order of the ids.
-        """
-        # `seq + 0` keeps the planner on the index of ids.
-        key, seq = (_e.test_id, _e.seq + 0) if prefix else (_e.seq, _e.seq)
-        query = _EVENTS.where(_e.step == FIRST_STEP, seq <= last)
-        if prefix:
-            query = query.where(key >= prefix, key < prefix + "\U0010ffff")
-        if after is not None:
-            ids = [event.test_id for event in self.between(after, after)] if prefix else []
-            mark = next(iter(ids), NO_TEST) if prefix else after
+        """Tests' first events up to event `last`, going on from event `after`."""
+        query = EVENTS.where(_event.step == FIRST_STEP, *_conditions(search))
+        key: sa.Column[Any] = _event.seq
+        mark: int | str | None = after
+        if search.prefix:
+            key = _event.test_id
+            query = query.where(key >= search.prefix, key < search.prefix + "\U0010ffff")
+            query = query.where(_event.seq + 0 <= last)  # the sum keeps the planner off `seq`
+            if after is not None:
+                mark = next((event.test_id for event in self.numbered([after])), NO_TEST)
+        else:
+            query = query.where(key <= last)
+        if mark is not None:
             query = query.where(key < mark if newest_first else key > mark)
-        return self._events(query.order_by(key.desc() if newest_first else key).limit(limit), {})
-
-    def append(self, old: Head, new: Head, added: Sequence[Event]) -> None:
-        """Add events to the log that ends at `old`, and make `new` the stream's row."""
-        self.insert(added)
-        if not self._move(_MOVE_HEAD, old, new):
-            raise StorageError("the stream moved while it was locked; nothing was stored")
-
-    def append_if_new(self, test: str, old: Head, new: Head, added: Sequence[Event]) -> bool:
-        """Append only if the log still ends at `old` and lacks this test. It takes the lock."""
-        moved = self._move(_MOVE_HEAD_IF_NEW, old, new, old_hash=old.hash, test=test)
-        if moved:
-            self.insert(added)
-        return moved
-
-    def _move(self, update: sa.Executable, old: Head, new: Head, **values: Any) -> bool:
-        values |= {"seq": new.seq, "hash": new.hash, "state": new.state, "tally": new.tally}
-        values |= {"stream": old.id, "old": old.seq}
-        return self._connection.execute(update, values).rowcount == 1
+        return self.events(query.order_by(key.desc() if newest_first else key).limit(limit))
 
     def insert(self, added: Sequence[Event]) -> None:
-        """Add events without moving the stream's row, by the driver's fastest way."""
-        insert_events(self._connection, self._stream, added)
+        """Add events, without moving the stream's row."""
+        insert_events(self.connection, self.stream, added)
 
-    def _keyed(self, column: str, keys: Sequence[Any]) -> list[Event]:
+    def look_up(self, lookup: Lookup, keys: Sequence[Any]) -> list[Event]:
+        """The events that a lookup finds for these keys."""
         if len(keys) == 1:
-            return self._events(_WITH_KEY[column], {"key": keys[0]})
-        query, found = _WITH_KEYS[self._connection.dialect.name][column], []
-        for first in range(0, len(keys), _ROWS_PER_STATEMENT):
-            part = orjson.dumps(keys[first : first + _ROWS_PER_STATEMENT]).decode()
-            found += self._events(query, {"keys": part, "nonce": time.monotonic_ns()})
+            return self.events(lookup.for_one, key=keys[0])
+        query = lookup.for_many[self.connection.dialect.name]
+        found = []
+        for first in range(0, len(keys), _KEYS_PER_STATEMENT):
+            part = orjson.dumps(keys[first : first + _KEYS_PER_STATEMENT]).decode()
+            found += self.events(query, keys=part, nonce=time.monotonic_ns())
         return found
 
-    def _events(self, query: sa.Executable, values: Mapping[str, Any]) -> list[Event]:
-        return list(map(Event._make, self._rows(query, values)))
+    def events(self, query: sa.Executable, **values: Any) -> list[Event]:
+        """The events that a query of this stream finds."""
+        return list(map(Event._make, self.execute(query, values).all()))
 
-    def _rows(self, query: sa.Executable, values: Mapping[str, Any]) -> Sequence[Any]:
-        return self._connection.execute(query, {"stream": self._stream, **values}).all()
+    def execute(self, statement: sa.Executable, values: Mapping[str, Any]) -> sa.Result[Any]:
+        """Run a statement that has the parameter `stream`."""
+        return self.connection.execute(statement, {"stream": self.stream, **values})
+
+
+def _conditions(search: Search) -> list[sa.ColumnElement[bool]]:
+    position = sa.func.coalesce(_event.position, 0)
+    conditions = [position < 0 if search.side else position >= 0]
+    if search.in_id:
+        conditions.append(may_hold(_event.test_id, search.in_id))
+    conditions += [may_hold(_event.context, text) for text in search.in_context]
+    if search.since is not None:
+        conditions.append(_event.at >= search.since)
+    if search.until is not None:
+        conditions.append(_event.at < search.until)
+    other = events.alias().c
+    of_the_test = sa.exists().where(
+        other.stream_id == _event.stream_id,
+        other.test_id == _event.test_id,
+        other.step.between(RETRACT_STEP, LAST_STEP),
+    )
+    if search.kinds:
+        conditions.append(of_the_test.where(other.kind.in_(search.kinds)))
+    if search.rejected:
+        conditions.append(of_the_test.where(other.rejected))
+    return conditions

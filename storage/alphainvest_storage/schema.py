@@ -1,4 +1,7 @@
-"""The two tables, and their rows as Python values."""
+"""The tables, and their rows as Python values.
+
+`events` is the record. A stream's row and the three indexes hold only what its events imply.
+"""
 
 import struct
 from hashlib import sha256
@@ -8,7 +11,7 @@ import sqlalchemy as sa
 
 from alphainvest_storage.text import Name, Text
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "alphainvest_version"
 
 metadata = sa.MetaData()
@@ -21,7 +24,8 @@ streams = sa.Table(
     sa.Column("seq", sa.BigInteger, nullable=False),
     sa.Column("hash", sa.LargeBinary, nullable=False),
     sa.Column("state", sa.LargeBinary, nullable=False),
-    sa.Column("tally", Text, nullable=False),
+    sa.Column("totals", Text, nullable=False, key="tally"),
+    sa.Column("origin", sa.LargeBinary),
     sa.UniqueConstraint("name", name="alphainvest_streams_name"),
 )
 
@@ -57,15 +61,51 @@ events = sa.Table(
     ),
 )
 
-FIRST_STEP, LAST_STEP = 0, 1
-"""A test's opening event, and its ending where that is a separate one. Looks follow from 2."""
+open_tests = sa.Table(
+    "alphainvest_open_tests",
+    metadata,
+    sa.Column("stream_id", sa.Integer, primary_key=True),
+    sa.Column("held", sa.Integer, primary_key=True),
+    sa.Column("position", sa.BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+experiments = sa.Table(
+    "alphainvest_experiments",
+    metadata,
+    sa.Column("stream_id", sa.Integer, primary_key=True),
+    sa.Column("name", Name, primary_key=True),
+    sa.Column("first_seq", sa.BigInteger, nullable=False),
+    sa.Column("last_seq", sa.BigInteger, nullable=False),
+    sa.Column("verdict", Text, nullable=False),
+    sa.Column("started_at", sa.BigInteger, nullable=False),
+    sa.Index("alphainvest_experiments_order", "stream_id", "first_seq"),
+)
+
+spellings = sa.Table(
+    "alphainvest_spellings",
+    metadata,
+    sa.Column("stream_id", sa.Integer, primary_key=True),
+    sa.Column("id", Name, primary_key=True),
+    sa.Column("seq", sa.BigInteger, primary_key=True),
+)
+
+# A test's events are told apart by their steps. Looks follow one another from FIRST_LOOK_STEP.
+RETRACT_STEP, FIRST_STEP, LAST_STEP, FIRST_LOOK_STEP = -1, 0, 1, 2
+FIRST_EXPERIMENT_STEP = -10
+"""An experiment's events have its name as their `test_id`, and steps from here downwards."""
 
 NO_TEST = ""
 """The `test_id` of an event about the stream itself."""
 
 
 class Head(NamedTuple):
-    """A stream's row: where its log ends, and the state that the log implies."""
+    """A stream's row: where its log ends, and the state that the log implies.
+
+    Attributes:
+        id: The key of the stream's other rows. A restored database may give it to another stream.
+        origin: The hash of the first event, which no other stream has. None during an import.
+    """
 
     id: int
     name: str
@@ -73,6 +113,7 @@ class Head(NamedTuple):
     hash: bytes
     state: bytes
     tally: str
+    origin: bytes | None
 
 
 class Event(NamedTuple):
@@ -80,7 +121,7 @@ class Event(NamedTuple):
 
     Attributes:
         seq: The event's number in the log, from 1.
-        position: The test's number in order of start, from 1.
+        position: The test's number in order of start: from 1, or in the side account from −1.
         at: Microseconds since 1970.
         context: JSON, as is `detail`.
         hash: Of this event and the hash before it.
@@ -103,6 +144,30 @@ class Event(NamedTuple):
     detail: str | None
     data: bytes | None
     hash: bytes = b""
+
+
+class OpenTest(NamedTuple):
+    """A test whose outcome the rule has not heard. If `held` is 1, it is decided and has a lag."""
+
+    held: int
+    position: int
+
+
+class ExperimentRow(NamedTuple):
+    """Where an experiment's first and latest events are, and what lists of them filter by."""
+
+    name: str
+    first_seq: int
+    last_seq: int
+    verdict: str
+    started_at: int
+
+
+class Spelling(NamedTuple):
+    """The event that opened a test under another spelling of this id, as format 1 allowed."""
+
+    id: str
+    seq: int
 
 
 _pack = struct.Struct("<4q5d?5i").pack

@@ -69,7 +69,7 @@ def test_an_abandoned_test_loses_its_stake_and_the_fdr_guarantee(opener):
 def test_only_stale_tests_are_abandoned(opener, monkeypatch):
     week_ago = round((datetime.now(UTC) - timedelta(days=7)).timestamp() * 1e9)
     with monkeypatch.context() as patch:
-        patch.setattr("alphainvest.stream.draft.time.time_ns", lambda: week_ago)
+        patch.setattr("alphainvest.stream.pending.time.time_ns", lambda: week_ago)
         stream = opener("paced")
         stream.start("old")
     stream.start("new")
@@ -81,7 +81,7 @@ def test_only_stale_tests_are_abandoned(opener, monkeypatch):
 def test_a_clock_that_steps_back_does_not_reorder_the_history(opener, monkeypatch):
     stream = opener("saffron")
     stream.start("a")
-    monkeypatch.setattr("alphainvest.stream.draft.time.time_ns", lambda: 0)
+    monkeypatch.setattr("alphainvest.stream.pending.time.time_ns", lambda: 0)
     stream.test("b", 0.9)
     stream.finish("a", 0)
     stream.test("c", 0.9)
@@ -92,7 +92,7 @@ def test_status_says_what_to_do_when_wealth_is_nearly_gone(opener):
     stream = opener("lord++")
     assert stream.status().advice == ()
     stream.test_many({"id": range(300), "p_value": [0.9] * 300})
-    assert "Wealth is nearly gone" in stream.status().advice[0]
+    assert "Levels are very low" in stream.status().advice[0]
 
 
 def test_explain_gives_the_wealth_before_the_start(opener):
@@ -133,7 +133,7 @@ def test_bad_input_is_named_and_changes_nothing(arguments, message):
     stream = ai.open_stream("s", "sqlite://", "paced")
     with pytest.raises(ai.InputError, match=message):
         stream.test(*arguments)
-    assert stream.verify() == 1
+    assert stream.verify() == 0
 
 
 def test_one_bad_row_stores_none(opener):
@@ -153,7 +153,7 @@ def test_too_many_rows_or_running_tests_are_refused(monkeypatch):
     stream = ai.open_stream("s", "sqlite://", "paced")
     with pytest.raises(ai.LimitError, match="at most 2,000,000"):
         stream.test_many(np.zeros(values.MAX_ROWS_PER_CALL + 1))
-    monkeypatch.setattr("alphainvest.stream.arrange.MAX_RUNNING_TESTS", 2)
+    monkeypatch.setattr("alphainvest.stream.plan.MAX_RUNNING_TESTS", 2)
     with pytest.raises(ai.LimitError, match="3 tests would be running"):
         stream.start_group("g", ["a", "b", "c"])
 
@@ -192,7 +192,7 @@ def test_context_is_the_same_from_a_dict_and_from_a_frame(opener):
 
 
 def test_history_comes_in_pages_and_an_outline(opener, monkeypatch):
-    monkeypatch.setattr("alphainvest.stream.history._PAGE", 7)
+    monkeypatch.setattr("alphainvest.stream.search.PAGE", 7)
     stream, frame = opener("paced"), simulated(21)
     stream.test_many(frame[:10])
     stream.test_many(frame[10:], CONTEXT)

@@ -13,7 +13,7 @@ from tests.stream.test_writers import in_processes
 def test_a_failed_fit_keeps_the_previous_model_and_says_so(opener, monkeypatch, caplog):
     stream = opener()
     with monkeypatch.context() as patch:
-        patch.setattr(type(stream._book.decider.learner), "fit", lambda *_: 1 / 0)
+        patch.setattr(type(stream.ledger.begin().accounts.decider.learner), "fit", lambda *_: 1 / 0)
         send_each(stream, simulated(70))
     assert "ZeroDivisionError" in caplog.text
     assert "model fit failed" in " ".join(stream.status().advice)
@@ -29,7 +29,8 @@ def test_a_kill_during_a_fit_changes_no_decision(opener, feed):
     stream, frame = opener(), simulated(70)
 
     def work(_):
-        type(stream._book.decider.learner).fit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        learner = stream.ledger.begin().accounts.decider.learner
+        type(learner).fit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         feed(stream, frame)
 
     (child,) = in_processes(1, work)
@@ -43,7 +44,7 @@ def test_a_kill_during_a_fit_changes_no_decision(opener, feed):
 @pytest.mark.parametrize("arrives", [True, False])
 def test_a_connection_dropped_at_commit_decides_once(postgres, monkeypatch, arrives):
     stream = ai.open_stream("s", postgres.new_database(), "paced")
-    dialect = stream._book.database.engine.dialect
+    dialect = stream.ledger.database.engine.dialect
 
     def drop(connection):
         monkeypatch.undo()
@@ -122,7 +123,7 @@ def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
 
 
 def test_a_database_from_a_newer_release_is_refused(opener, engine):
-    opener("paced")
+    opener("paced", create=True)
     with engine.begin() as connection:
         connection.execute(sa.text("UPDATE alphainvest_version SET version_num = '9999'"))
     with pytest.raises(ai.StorageError, match="revision 9999, from a newer release"):

@@ -1,7 +1,7 @@
 import pytest
 
 import alphainvest as ai
-from alphainvest.rules import rule_class
+from alphainvest.stream.settings import Settings
 from tests.simulated import CONTEXT, assert_same_decisions, simulated
 
 
@@ -56,9 +56,12 @@ def test_streams_in_one_database_are_apart(opener, storage):
 
 
 def test_a_stream_from_another_version_of_its_rule_is_refused(opener, monkeypatch):
+    def newer(rule, history):
+        return Settings(rule.name, 99, rule.settings)
+
     with monkeypatch.context() as patch:
-        patch.setattr(rule_class("paced"), "version", 99)
-        opener("paced")
+        patch.setattr("alphainvest.stream.settings.Settings.of", newer)
+        opener("paced", create=True)
     with pytest.raises(ai.StorageError, match="version 99 of paced"):
         opener()
 
@@ -83,7 +86,7 @@ def test_another_stream_serves_as_history_even_once_it_has_grown():
     past.test_many(simulated(300, seed=1), CONTEXT)
     past.start("running")
     expected = ai.replay(frame, context=CONTEXT, history=simulated(300, seed=1))
-    stream = ai.open_stream("new", past._book.database, history=past)
+    stream = ai.open_stream("new", past.ledger.database, history=past)
     past.test("later", 0.5)
-    ai.open_stream("new", past._book.database, history=past)
+    ai.open_stream("new", past.ledger.database, history=past)
     assert_same_decisions(stream.test_many(frame, CONTEXT), expected)

@@ -7,12 +7,14 @@ from tests.simulated import CONTEXT, assert_replays, assert_same_decisions, simu
 
 def test_a_repeat_gets_the_first_answer_and_earns_nothing(opener):
     stream = opener()
+    stream.start_group("f", ["gone", "unbuilt"])
     calls = [
         lambda: stream.test("a", 0, {"users": 3}),
         lambda: stream.start("b", {"team": "cart"}),
         lambda: stream.finish("b", 0),
         lambda: stream.start_group("g", ["c", "d"]),
-        lambda: stream.abandon("c"),
+        lambda: stream.abandon("gone"),
+        lambda: stream.cancel("unbuilt"),
         lambda: stream.test_group("h", {"x": 0, "y": 0.7}),
         lambda: stream.test("e", ai.Evidence(0, invalid="the split is off")),
     ]
@@ -33,6 +35,7 @@ def test_a_repeat_gets_the_first_answer_and_earns_nothing(opener):
         (lambda s: s.start("open", group="g"), "group None, but now comes with 'g'"),
         (lambda s: s.abandon("done"), "a decision is final"),
         (lambda s: s.finish("dropped", 0.1), "is abandoned"),
+        (lambda s: s.start("dropped"), "is abandoned"),
         (lambda s: s.test("invalid", 0.1), "is invalid"),
         (lambda s: s.test_many({"id": ["new", "done"], "p_value": [0, 0.1]}), "context n"),
     ],

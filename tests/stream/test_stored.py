@@ -1,40 +1,108 @@
 """Databases written by earlier releases, with simulated tests, must open whole for ever.
 
 `python -m tests.stream.test_stored NAME` writes one with today's code, for a new format.
+`next-levels.json` has the levels that each release itself went on to give.
 """
 
 import gzip
+import json
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
 import alphainvest as ai
 from alphainvest.records import Look
+from alphainvest_storage.migrations.versions import r0001_ledger
 from tests.simulated import CONTEXT, simulated
 
 STORED = Path(__file__).parent / "stored"
+NEXT_LEVELS = json.loads((STORED / "next-levels.json").read_text())
+
+
+def unpacked(name, folder):
+    path = folder / "stored.db"
+    path.write_bytes(gzip.decompress((STORED / f"{name}.db.gz").read_bytes()))
+    return path
+
+
+@pytest.mark.parametrize("name", NEXT_LEVELS)
+def test_a_stored_database_opens_verifies_and_goes_on_with_the_same_levels(name, tmp_path):
+    path = unpacked(name, tmp_path)
+    assert ai.list_streams(path) == sorted(NEXT_LEVELS[name])
+    for each, levels in NEXT_LEVELS[name].items():
+        with ai.open_stream(each, path) as stream:
+            events = stream.verify()
+            decided = stream.test_many(simulated(30, seed=9), CONTEXT)
+            assert decided["level"].tolist()[:4] == pytest.approx(levels, rel=1e-9)
+            assert stream.verify() >= events + 30
 
 
 @pytest.mark.parametrize("name", ["format-1"])
-def test_a_stored_database_opens_verifies_moves_and_goes_on(name, storage, tmp_path):
-    path = tmp_path / "stored.db"
-    path.write_bytes(gzip.decompress((STORED / f"{name}.db.gz").read_bytes()))
-    names = ai.list_streams(path)
-    assert {"everything", "contextual", "saffron"} < set(names)
-    with ai.open_stream("everything", path) as stream:
+def test_a_stored_stream_moves_to_another_database(name, storage, tmp_path):
+    with ai.open_stream("everything", unpacked(name, tmp_path)) as stream:
         stream.export(tmp_path / "everything.jsonl")
     with ai.import_stream(tmp_path / "everything.jsonl", storage) as stream:
         status = stream.status()
         assert (status.tests, status.running, status.abandoned, status.invalid) == (125, 2, 1, 1)
         assert stream.looks("peeked")[0]["size"] == 10
         assert stream.finish("running", 0).rejected
-    for each in names:
-        with ai.open_stream(each, path) as stream:
-            events = stream.verify()
-            stream.test_many(simulated(30, seed=9), CONTEXT)
-            assert stream.verify() >= events + 30
+
+
+def test_tables_of_format_1_migrate_on_postgresql(postgres, tmp_path):
+    source = sa.create_engine(f"sqlite:///{unpacked('format-1-edges', tmp_path)}")
+    target = sa.create_engine(postgres.new_database().replace("ql:", "ql+psycopg:"))
+    tables = sa.MetaData()
+    tables.reflect(source)
+    with source.connect() as reading, target.begin() as writing:
+        r0001_ledger.upgrade(Operations(MigrationContext.configure(writing)))
+        tables.tables["alphainvest_version"].create(writing)
+        for table in tables.sorted_tables:
+            writing.execute(table.insert(), reading.execute(table.select()).mappings().all())
+    for name, levels in NEXT_LEVELS["format-1-edges"].items():
+        stream = ai.open_stream(name, target)
+        decided = stream.test_many(simulated(30, seed=9), CONTEXT)
+        assert decided["level"].tolist()[:4] == pytest.approx(levels, rel=1e-9)
+        assert stream.status().version == 1
+        stream.verify()
+    target.dispose()
+
+
+def test_an_export_of_format_1_imports_and_is_upgraded_by_one_call(storage):
+    with ai.import_stream(STORED / "format-1.jsonl.gz", storage) as stream:
+        before, history = stream.status(), stream.history()
+        with pytest.raises(ai.InputError, match="upgrade"):
+            stream.grant(1, "a cold start")
+        after = stream.upgrade()
+        assert (before.version, after.version) == (1, 2)
+        assert (after.tests, after.running, after.wealth >= before.wealth) == (102, 1, True)
+        assert stream.upgrade() == after
+        assert stream.history().equals(history)
+        assert stream.explain("s0-50").level == history["level"][51]
+        assert stream.finish("running", 0).level == history["level"][0]
+        assert stream.test_many(simulated(150, seed=3), CONTEXT)["rejected"].any()
+        stream.verify()
+
+
+def test_ids_stored_in_other_spellings_keep_their_answers(tmp_path):
+    with ai.open_stream("spellings ", unpacked("format-1-edges", tmp_path)) as stream:
+        events = stream.verify()
+        for spelling in ("exp-1 ", "exp-1"):
+            assert stream.test(spelling, 0, group=" g") == stream.decision("exp-1 ")
+        table = {"id": ["caf\u00e9"], "p_value": [0.3], "team": ["cart"]}
+        assert stream.test_many(table, ["team"])["level"][0] == stream.decision("cafe\u0301").level
+        assert [stream.test(*each).position for each in [("twice", 0.4), ("twice ", 0.6)]] == [4, 5]
+        assert stream.start("dropped").position == 6
+        assert stream.verify() == events
+        assert stream.finish("open", 0.5).position == 3
+        final = ai.Evidence(0.8, look=Look(7, True, {"plan": 100}))
+        assert [stream.peek(test, final).p_value for test in ("peeked", "poisoned")] == [0.2, 0.8]
+        stream.export(tmp_path / "s.jsonl")
+    assert ai.import_stream(tmp_path / "s.jsonl", "sqlite://").decision("open").id == " open"
 
 
 def write(path):

@@ -22,7 +22,7 @@ def stream(opener, monkeypatch):
 
 
 def test_verify_fits_no_model(stream, monkeypatch):
-    monkeypatch.setattr(stream._book.decider.learner.__class__, "fit", None)
+    monkeypatch.setattr(stream.ledger.begin().accounts.decider.learner.__class__, "fit", None)
     assert stream.verify() > 103
 
 
@@ -43,7 +43,7 @@ def test_verify_fits_no_model(stream, monkeypatch):
         ("UPDATE alphainvest_streams SET seq = seq - 1", "does not end where"),
         ("UPDATE alphainvest_streams SET state = hash", "state is not what the log gives"),
         (
-            "UPDATE alphainvest_streams SET tally = replace(tally, 'invalid\":0', 'invalid\":1')",
+            "UPDATE alphainvest_streams SET totals = replace(totals, 'invalid\":0', 'invalid\":1')",
             "invalid 1, but the log gives 0",
         ),
     ],
@@ -96,7 +96,7 @@ def test_a_stream_moves_between_databases_and_goes_on_the_same(stream, storage, 
         (lambda lines: lines[:20] + lines[21:], "event 21 .* edited or moved"),
         (lambda lines: [*lines[:-1], lines[-1][:30]], "is not part of an exported stream"),
         (lambda lines: [line.replace(b'"level":', b'"lvl":') for line in lines], "damaged"),
-        (lambda lines: [lines[0].replace(b'"version":1', b'"version":2')], "newer release"),
+        (lambda lines: [lines[0].replace(b'"version":2', b'"version":3')], "newer release"),
         (lambda lines: [b'{"id": 1}'], "is not a stream"),
         (lambda lines: [gzip.compress(b"x")], "line 1"),
     ],
@@ -113,6 +113,6 @@ def test_a_damaged_export_imports_nothing(tmp_path, damage, message):
 
 def test_an_import_never_replaces_another_stream(stream, opener, storage, tmp_path):
     stream.export(tmp_path / "s.jsonl")
-    opener("paced", "taken")
+    opener("paced", "taken", create=True)
     with pytest.raises(ai.ConflictError, match="another stream is named 'taken'"):
         ai.import_stream(tmp_path / "s.jsonl", storage, "taken")

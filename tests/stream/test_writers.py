@@ -70,7 +70,7 @@ def test_a_stream_works_after_a_fork_even_if_the_parent_closes_it(opener):
 
 def test_no_lock_is_held_during_a_fit_and_the_first_model_stored_wins(opener, monkeypatch):
     stream, frame = opener(), simulated(120)
-    rival, learner = opener(timeout=0.5), stream._book.decider.learner
+    rival, learner = opener(timeout=0.5), stream.ledger.begin().accounts.decider.learner
     fit, interrupted = type(learner).fit, []
 
     def fit_while_a_rival_writes(self, *arguments):
@@ -105,7 +105,7 @@ def test_a_decision_takes_four_statements_and_a_sole_writers_two(engine, stored)
     stream.test("next", 0.5)
     stream.test("and the next", 0.5)
     verbs = [text.split()[0] for text in statements if "alphainvest_" in text]
-    assert verbs == ["SELECT", "SELECT", "INSERT", "UPDATE", "UPDATE", "INSERT"]
+    assert verbs == ["SELECT", "SELECT", "UPDATE", "INSERT", "UPDATE", "INSERT"]
 
 
 def test_a_sole_writer_notices_a_repeat_and_a_newcomer(opener):

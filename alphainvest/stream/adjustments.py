@@ -1,0 +1,60 @@
+"""Changes to a stream's account that its owner asks for: grants, and new settings."""
+
+from typing import Any
+
+from alphainvest.errors import ConflictError, InputError, LimitError
+from alphainvest.inputs import values
+from alphainvest.inputs.values import shown
+from alphainvest.rules import Rule, make_rule
+from alphainvest.stream.events import CHANGE, GRANT, load, note_step
+from alphainvest.stream.pending import PendingWrite
+from alphainvest.stream.settings import FORMAT, Settings
+
+MAX_GRANT = 1e6
+MAX_CHANGES = 10_000
+
+
+def grant(pending: PendingWrite, rewards: Any, reason: Any) -> None:
+    """Add wealth. The reason names the grant, so that sending it again adds nothing."""
+    rewards = values.check_amount(rewards, "rewards")
+    if not 0 < rewards <= MAX_GRANT:
+        raise InputError(f"rewards is {rewards:g}; it must be above 0 and at most {MAX_GRANT:,.0f}")
+    reason = values.check_name(reason, "reason")
+    earlier = pending.snapshot.find(note_step(GRANT), reason)
+    if earlier is None:
+        pending.add_note(GRANT, 0, {"rewards": rewards}, name=reason)
+    elif (stored := load(earlier.detail)["rewards"]) != rewards:
+        raise ConflictError(
+            f"the grant {shown(reason)} was of {stored:g} rewards, not {rewards:g}; "
+            "give a new grant a reason of its own"
+        )
+
+
+def change(pending: PendingWrite, options: dict[str, Any]) -> None:
+    """Give alpha or the rule's options new values."""
+    old = pending.settings
+    if not options:
+        raise InputError("nothing was given to change; name alpha or one of the rule's options")
+    follows_alpha = old.settings.get("max_level") == old.settings["alpha"]
+    if "alpha" in options and follows_alpha:
+        options = {"max_level": None} | options
+    _move_to(pending, old.make_rule(**options), old.format)
+
+
+def upgrade(pending: PendingWrite) -> None:
+    """Move to the latest version of the rule, and to today's meaning of each call."""
+    old = pending.settings
+    is_latest = old.version == type(pending.rule).versions()[-1]
+    _move_to(pending, pending.rule if is_latest else make_rule(old.rule, **old.settings), FORMAT)
+
+
+def _move_to(pending: PendingWrite, rule: Rule, format: int) -> None:
+    settings = Settings.of(rule, pending.settings.history, format)
+    if settings == pending.settings:
+        return
+    if pending.tally.changes >= MAX_CHANGES:
+        raise LimitError(f"the settings have changed {MAX_CHANGES:,} times; that is the limit")
+    usage = rule.usage_of_change(pending.rule)
+    pending.add_note(CHANGE, pending.tally.changes, settings._asdict())
+    if pending.tally.tests:
+        pending.add_usage(usage)

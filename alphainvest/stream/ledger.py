@@ -1,0 +1,342 @@
+"""Commit writes: under the stream's lock if they are quick, and outside it if they are not."""
+
+import atexit
+import contextlib
+import logging
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import sqlalchemy as sa
+
+from alphainvest.errors import (
+    AlphaInvestError,
+    ConflictError,
+    InputError,
+    NotFoundError,
+    StorageError,
+)
+from alphainvest.rules import Rule
+from alphainvest.stream.events import index_changes
+from alphainvest.stream.models import FitNeeded
+from alphainvest.stream.pending import PendingWrite
+from alphainvest.stream.settings import Setup, Wanted
+from alphainvest.stream.snapshot import Reader, Snapshot
+from alphainvest_storage import heads
+from alphainvest_storage.database import Database, Joined
+from alphainvest_storage.indexes import update_indexes
+from alphainvest_storage.log import Log
+from alphainvest_storage.schema import Event, Head
+
+T = TypeVar("T")
+Work = Callable[[PendingWrite], T]
+"""Adds to a pending write, and returns the caller's answer. It may be run more than once."""
+
+_UNLOCKED_ATTEMPTS = 2
+
+
+class NewStream(NamedTuple):
+    """A stream that is not stored yet: its first events, and the row that follows them."""
+
+    setup: Setup
+    head: Head
+    events: list[Event]
+
+
+@dataclass
+class _Memory:
+    """What an open stream remembers between calls, in whichever transaction they run.
+
+    Attributes:
+        setup: Of the stream that was last found under the name.
+        new: What the first write will create. None once the stream is known to be committed.
+        head: The last one that was committed from here. It is never trusted to be current.
+        alone: Whether nobody else had written just before that.
+    """
+
+    wanted: Wanted
+    setup: Setup | None = None
+    new: NewStream | None = None
+    rule: Rule | None = None
+    head: Head | None = None
+    alone: bool = False
+
+
+@dataclass
+class Ledger:
+    """One stream in one database.
+
+    Attributes:
+        on_model_due: Called after a write that completes the next model's data. By default it
+            fits that model at once, so that it is ready before another writer needs it.
+    """
+
+    database: Database | Joined
+    name: str
+    _memory: _Memory
+    on_model_due: Callable[[], Any] | None = None
+    # By process, as a fork can copy a lock that another thread holds.
+    _fitting: dict[int, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
+
+    @classmethod
+    def open(
+        cls,
+        database: Database | Joined,
+        name: str,
+        wanted: Wanted,
+        plan_new: Callable[[], NewStream] | None,
+    ) -> "Ledger":
+        """The stored stream, or else the one that `plan_new` gives, which is not stored yet."""
+        ledger = cls(database, name, _Memory(wanted))
+        for earlier in list(_unsent.values()):
+            if earlier.name == name and repr(earlier.database) == repr(database):
+                earlier.store_unsent()
+        if (head := ledger._find_head()) is not None:
+            ledger._pending(head, ledger._read_apart(head), may_fit=False)
+        elif plan_new is None:
+            raise NotFoundError(f"there is no stream {name!r} in {database!r}")
+        else:
+            ledger._memory.new = plan_new()
+            ledger._pending(None, None, may_fit=False)
+        return ledger
+
+    @property
+    def rule(self) -> Rule:
+        """The rule that was in force when the stream was last read or written."""
+        assert self._memory.rule is not None
+        return self._memory.rule
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the stream may not be stored yet."""
+        return self._memory.new is not None
+
+    def within(self, connection: Any) -> "Ledger":
+        """The same ledger, written in the caller's transaction."""
+        joined = Ledger(Joined(connection), self.name, self._memory)
+        if self.is_new:
+            same = joined.database.read(_address) == self.database.read(_address)
+        else:
+            head, setup = joined._find_head(), self._memory.setup
+            same = head is not None and setup is not None and head.origin == setup.origin
+        if not same:
+            raise InputError("the connection is to another database than the stream's own")
+        return joined
+
+    def create(self) -> None:
+        """Store a new stream now, with no test."""
+        if self.is_new:
+            self.write(lambda pending: None)
+
+    def keep_unsent(self) -> None:
+        """Have a new stream stored at the program's end, unless something is sent to it before.
+
+        A program that only sets a stream up would otherwise lose its settings without a word.
+        """
+        if self.is_new:
+            _unsent[id(self._memory)] = self
+
+    def forget_unsent(self) -> None:
+        """Something has been sent, so only a successful write stores the stream."""
+        _unsent.pop(id(self._memory), None)
+
+    def store_unsent(self) -> None:
+        """Do now what `keep_unsent` asked for, if that still stands."""
+        if _unsent.get(id(self._memory)) is self:
+            self.create()
+
+    def begin(self, may_fit: bool = False) -> PendingWrite:
+        """The stream as it stands now, to read or to try operations on. It holds no lock."""
+        head = self._find_head()
+        return self._pending(head, head and self._read_apart(head), may_fit)
+
+    def write(self, work: Work[T], quick: bool = True, new_test: str | None = None) -> T:
+        """Commit what the work adds, all or none, and return its answer.
+
+        Args:
+            quick: Whether the work is short enough to be done under the stream's lock.
+            new_test: The only test that the work reads, if that is probably not stored yet.
+        """
+        self.forget_unsent()
+        if self.database.joined:
+            self.refit()  # now, as from the first write on the caller holds the lock
+            return self._commit(work, quick)[1]
+        pending, answer = self._commit_as_sole_writer(work, new_test) or self._commit(work, quick)
+        memory = self._memory
+        memory.alone = pending.snapshot.head == memory.head
+        memory.setup, memory.new, memory.rule = pending.setup, None, pending.rule
+        memory.head = pending.head()
+        if _completes_a_model(pending):
+            # If the model cannot be stored now, the first test that needs it tries again.
+            with contextlib.suppress(StorageError):
+                (self.on_model_due or self.refit)()
+        return answer
+
+    def refit(self, needed: int | None = None) -> bool:
+        """Fit and store the next model if the log holds all its data. False if it does not yet.
+
+        With `needed`, nothing is fitted if that model has been stored meanwhile.
+        """
+        with self._fitting[os.getpid()]:
+            now = self.begin(may_fit=True)
+            learner, number = now.accounts.decider.learner, now.tally.models
+            if needed is not None and needed < number:
+                return True
+            if learner is None or learner.refit(number).cutoff > now.tally.tests:
+                return False
+            models = now.models()
+            models.fit(number)
+
+            def store_if_first(pending: PendingWrite) -> None:
+                if (pending.tally.models, pending.settings) == (number, now.settings):
+                    pending.add_model(models.fitted[0])
+
+            self._commit_locked(store_if_first, may_fit=False)
+            return True
+
+    def _commit(self, work: Work[T], quick: bool) -> tuple[PendingWrite, T]:
+        while quick and not self.is_new:
+            try:
+                return self._commit_locked(work, may_fit=False)
+            except FitNeeded as missing:
+                quick = self.refit(missing.number)
+        for _ in range(_UNLOCKED_ATTEMPTS):
+            pending = self.begin(may_fit=True)
+            try:
+                answer = work(pending)
+            except (ConflictError, NotFoundError):
+                if self._find_head() in (None, pending.snapshot.head):
+                    raise
+                continue  # it may have read an index that was newer than its snapshot
+            if not pending.snapshot.added or self._commit_if_unmoved(pending):
+                return pending, answer
+        return self._commit_locked(work, may_fit=True)
+
+    def _commit_locked(self, work: Work[T], may_fit: bool) -> tuple[PendingWrite, T]:
+        def transaction(connection: sa.Connection) -> tuple[PendingWrite, T]:
+            head = heads.find_head(connection, self.name, lock=True)
+            log = Log(connection, head.id if head else 0)
+            pending = self._pending(head, lambda query: query(log), may_fit)
+            answer = work(pending)
+            if pending.snapshot.added and not _store(connection, pending):
+                raise StorageError("the stream moved while it was locked; nothing was stored")
+            return pending, answer
+
+        return self.database.write(transaction)
+
+    def _commit_if_unmoved(self, pending: PendingWrite, new_test: str | None = None) -> bool:
+        if not pending.snapshot.is_stored:
+            self.database.prepare(create=True)
+        return self.database.write(lambda connection: _store(connection, pending, new_test))
+
+    def _commit_as_sole_writer(
+        self, work: Work[T], new_test: str | None
+    ) -> tuple[PendingWrite, T] | None:
+        """A sole writer's new test needs no reads: its commit checks what they would have told."""
+        head = self._memory.head
+        if new_test is None or head is None or not self._memory.alone:
+            return None
+        pending = self._pending(head, _refuse_to_read, may_fit=False)
+        pending.snapshot.assume_new(new_test)
+        try:
+            answer = work(pending)
+        except (InputError, ConflictError, FitNeeded, _ReadNeeded):
+            return None  # perhaps only because the guess is wrong
+        stored = pending.snapshot.added and self._commit_if_unmoved(pending, new_test)
+        return (pending, answer) if stored else None
+
+    def _find_head(self) -> Head | None:
+        may_lack_tables = self.is_new or self._memory.setup is None
+        if may_lack_tables and not self.database.prepare(create=False):
+            return None
+        return self.database.read(lambda connection: heads.find_head(connection, self.name))
+
+    def _read_apart(self, head: Head) -> Reader:
+        """A reader that runs each query in a transaction of its own."""
+        return lambda query: self.database.read(lambda connection: query(Log(connection, head.id)))
+
+    def _pending(self, head: Head | None, read: Reader | None, may_fit: bool) -> PendingWrite:
+        """A write that follows `head`, or that creates the stream if there is none."""
+        memory, new = self._memory, self._memory.new
+        if head is not None:
+            snapshot = Snapshot(head, read)
+            pending = PendingWrite(self._setup_of(snapshot), snapshot, may_fit)
+        elif new is not None:
+            pending = PendingWrite(new.setup, Snapshot(new.head, None), may_fit)
+            pending.snapshot.added += new.events
+        else:
+            raise NotFoundError(self._gone("is no longer in"))
+        memory.rule = pending.rule
+        return pending
+
+    def _setup_of(self, snapshot: Snapshot) -> Setup:
+        """A name, like a key, can pass to another stream when a database is restored."""
+        memory = self._memory
+        setup = memory.setup
+        if setup is None or setup.origin != snapshot.head.origin:
+            if setup is not None and memory.new is None:
+                raise NotFoundError(self._gone("has been replaced by another of that name in"))
+            setup = memory.setup = Setup.read(snapshot, memory.wanted)
+        if not self.database.joined:
+            memory.new = None
+        return setup
+
+    def _gone(self, what: str) -> str:
+        return (
+            f"stream {self.name!r} {what} {self.database!r}, as after a restore from a backup; "
+            "nothing was stored. Open it again"
+        )
+
+
+_unsent: dict[int, Ledger] = {}
+
+
+@atexit.register
+def _store_all_unsent() -> None:
+    for ledger in list(_unsent.values()):
+        try:
+            ledger.store_unsent()
+        except AlphaInvestError as error:
+            logging.getLogger("alphainvest").warning("%s was not stored: %s", ledger.name, error)
+
+
+class _ReadNeeded(Exception):
+    """A write that began from a remembered head needs more than can be guessed."""
+
+
+def _refuse_to_read(query: Any) -> NoReturn:
+    raise _ReadNeeded
+
+
+def _store(connection: sa.Connection, pending: PendingWrite, new_test: str | None = None) -> bool:
+    """Append a write's events, unless the log no longer ends where it began or has `new_test`."""
+    old: Head | None = pending.snapshot.head
+    if not pending.snapshot.is_stored:
+        old = heads.add_head(connection, pending.snapshot.head.name)
+    if old is None or not heads.move_head(connection, old, pending.head(), new_test):
+        return False
+    pending.snapshot.head = pending.snapshot.head._replace(id=old.id)  # a new stream had no key
+    log = Log(connection, old.id)
+    log.insert(pending.snapshot.added)
+    update_indexes(log, index_changes(pending.snapshot.added))
+    return True
+
+
+def _completes_a_model(pending: PendingWrite) -> bool:
+    """Whether the write started the test that fixes the next model's data."""
+    learner = pending.accounts.decider.learner
+    if learner is None:
+        return False
+    cutoff = learner.refit(pending.tally.models).cutoff
+    return pending.started_before < cutoff <= pending.tally.tests
+
+
+def _address(connection: sa.Connection) -> Any:
+    """What tells databases apart before they hold a stream: a SQLite file, or a database's name."""
+    if connection.dialect.name == "sqlite":
+        file = connection.exec_driver_sql("PRAGMA database_list").all()[0].file
+        return file or id(connection.engine.pool)
+    return connection.scalar(sa.select(sa.func.current_database()))

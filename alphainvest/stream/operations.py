@@ -1,0 +1,240 @@
+"""What should happen to tests: one operation as a record, or many as columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from alphainvest.context.table import Context, Record
+from alphainvest.errors import InputError, LimitError
+from alphainvest.inputs.evidence import EvidenceColumns, findings
+from alphainvest.inputs.values import MAX_JSON_CHARACTERS, WEIGHTS, shown
+from alphainvest.records import Evidence
+from alphainvest.stream.events import dump
+
+OF_OPENINGS = ("lag", "lagged", "together", *WEIGHTS)
+"""The details that a test declares at its start, and that its ending does not repeat."""
+
+NOTHING: Mapping[str, Any] = {}
+
+
+class Operation(NamedTuple):
+    """One thing that should happen to one test. Its values have been checked.
+
+    Attributes:
+        kind: The kind of event that it asks for.
+        detail: Whatever the event keeps as JSON, such as a weight, a reason or a look.
+        joined: Whether the test starts together with the one before it, as one group.
+        side: Whether a test that starts here belongs to the side account.
+        spelling: The id as the caller spelt it, if that differs.
+    """
+
+    kind: str
+    id: str
+    p_value: float | None = None
+    e_value: float | None = None
+    group: str | None = None
+    context: Record = NOTHING
+    detail: Mapping[str, Any] = NOTHING
+    joined: bool = False
+    evidence: Evidence | None = None
+    side: bool = False
+    spelling: str | None = None
+
+
+class Outcomes(NamedTuple):
+    """What the rule made of some operations, a column for each fact."""
+
+    position: list[int | None]
+    level: list[float]
+    stake: list[float]
+    rejected: list[bool]
+    wealth: list[float]
+    terms: list[bytes | None]
+
+
+class Source(Protocol):
+    """Where operations came from. It gives what is quicker to work out for many rows at once."""
+
+    def context(self, rows: list[int]) -> Context:
+        """These rows' contexts, as the learner takes them."""
+
+    def findings(self, operations: "Operations", outcomes: Outcomes) -> Mapping[int, Any]:
+        """What the log keeps of the operations' evidence, by the operation's index."""
+
+    def check_new(self, rows: list[int]) -> None:
+        """Refuse what may be answered as a repeat, but must not be stored anew."""
+
+
+class Edit(NamedTuple):
+    """The operation at an index, with some cells changed."""
+
+    of: int
+    changes: Mapping[str, Any] = NOTHING
+
+
+_COLUMNS = ("kind", "id", "p_value", "e_value", "group", "context", "detail", "joined", "row")
+
+
+@dataclass
+class Operations:
+    """Operations in the order in which they happen, with a column for each field of `Operation`.
+
+    Attributes:
+        context: As JSON, as the log keeps it.
+        row: Where each came from in `source`.
+        implied_groups: Whether the groups were found in a table, and not named by the caller.
+    """
+
+    kind: list[str]
+    id: list[str]
+    p_value: list[float | None]
+    e_value: list[float | None]
+    group: list[str | None]
+    context: list[str | None]
+    detail: list[Mapping[str, Any]]
+    joined: list[bool]
+    row: list[int]
+    source: Source
+    implied_groups: bool = False
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    @classmethod
+    def of(cls, records: Sequence[Operation]) -> "Operations":
+        """The columns of some records."""
+        return cls(
+            kind=[each.kind for each in records],
+            id=[each.id for each in records],
+            p_value=[each.p_value for each in records],
+            e_value=[each.e_value for each in records],
+            group=[each.group for each in records],
+            context=[bounded_json(each.context, "context") for each in records],
+            detail=[each.detail for each in records],
+            joined=[each.joined for each in records],
+            row=list(range(len(records))),
+            source=_Records(records),
+        )
+
+    def edited(self, edits: Sequence[Edit]) -> "Operations":
+        """An operation for each edit."""
+        indexes = [edit.of for edit in edits]
+        columns: dict[str, Any] = {
+            name: list(map(getattr(self, name).__getitem__, indexes)) for name in _COLUMNS
+        }
+        for index, edit in enumerate(edits):
+            for name, cell in edit.changes.items():
+                columns[name][index] = cell
+        return replace(self, **columns)
+
+
+def runs(keys: Sequence[Any]) -> Iterator[tuple[Any, slice]]:
+    """Each stretch of equal keys."""
+    first = 0
+    for key, members in groupby(keys):
+        count = sum(1 for _ in members)
+        yield key, slice(first, first + count)
+        first += count
+
+
+def bounded_json(value: Any, what: str) -> str | None:
+    """A context or a look as the log keeps it."""
+    text = dump(value)
+    if text is not None and len(text) > MAX_JSON_CHARACTERS:
+        raise LimitError(
+            f"{what} takes {len(text):,} characters as JSON; the limit is {MAX_JSON_CHARACTERS:,}"
+        )
+    return text
+
+
+def stored_findings(
+    evidence: EvidenceColumns,
+    rows: Sequence[int],
+    indexes: Sequence[int],
+    operations: Operations,
+    outcomes: Outcomes,
+) -> dict[int, dict[str, Any]]:
+    """What the log keeps of these rows of evidence, for the operations at these indexes."""
+    p_value, level, rejected = (
+        [column[index] for index in indexes]
+        for column in (operations.p_value, outcomes.level, outcomes.rejected)
+    )
+    found = findings(evidence, rows, p_value, level, rejected)
+    chosen = np.asarray(rows, np.int64)
+    columns = {
+        "method": evidence.method[chosen].tolist(),
+        "effect": evidence.effect[chosen].tolist(),
+        "relative_effect": evidence.relative_effect[chosen].tolist(),
+        "std_error": evidence.std_error[chosen].tolist(),
+        "null_value": [value or None for value in evidence.null_value[chosen].tolist()],
+        "direction": found.direction.tolist(),
+        "interval": list(map(_interval, found.low.tolist(), found.high.tolist())),
+    }
+    details = {}
+    cells_and_signs = zip(*columns.values(), evidence.better[chosen].tolist(), strict=True)
+    for index, (*cells, better) in zip(indexes, cells_and_signs, strict=True):
+        detail = {name: cell for name, cell in zip(columns, cells, strict=True) if _known(cell)}
+        if better and ("effect" in detail or "relative_effect" in detail):
+            detail["higher_is_better"] = better > 0
+        details[index] = detail
+    return details
+
+
+def _known(cell: Any) -> bool:
+    return cell is not None and cell == cell  # NaN differs from itself
+
+
+def _interval(low: float, high: float) -> list[float | str] | None:
+    if not (_known(low) and _known(high)):
+        return None
+    # JSON has no infinity, so an open end is kept as text.
+    return [str(end) if abs(end) == np.inf else end for end in (low, high)]
+
+
+class _Records:
+    """The source of operations that came as records."""
+
+    def __init__(self, records: Sequence[Operation]) -> None:
+        self._records = records
+
+    def context(self, rows: list[int]) -> Context:
+        return Context.from_records([self._records[row].context for row in rows])
+
+    def findings(self, operations: Operations, outcomes: Outcomes) -> Mapping[int, Any]:
+        given = {
+            index: evidence
+            for index, row in enumerate(operations.row)
+            if operations.p_value[index] is not None
+            and row >= 0
+            and (evidence := self._records[row].evidence) is not None
+        }
+        if not given:
+            return {}
+        columns = EvidenceColumns.of(list(given.values()))
+        details = stored_findings(columns, range(len(given)), list(given), operations, outcomes)
+        for index, evidence in given.items():
+            details[index] |= _remarks(evidence, outcomes.level[index], outcomes.rejected[index])
+        return details
+
+    def check_new(self, rows: list[int]) -> None:
+        for row in rows:
+            check_valid(self._records[row].id, self._records[row].evidence)
+
+
+def check_valid(test: str, evidence: Evidence | None) -> None:
+    """Refuse evidence from a method that gives no valid p-value."""
+    if evidence is not None and evidence.refused:
+        raise InputError(f"test {shown(test)} has no valid p-value: {evidence.refused}")
+
+
+def _remarks(evidence: Evidence, level: float, rejected: bool) -> dict[str, Any]:
+    remarks: dict[str, Any] = {"null": evidence.null, "adjusted": evidence.adjusted}
+    if evidence.smallest_p_value > level > 0 and not rejected:
+        remarks["reason"] = (
+            f"its method gives no p-value under {evidence.smallest_p_value:.3g}, "
+            f"so it could not have reached its level of {level:.3g}"
+        )
+    return {name: remark for name, remark in remarks.items() if remark}

@@ -1,0 +1,152 @@
+"""A stream's settings as its log records them, and the rules that they stand for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from alphainvest.context.learning import Model
+from alphainvest.engine.decider import Decider
+from alphainvest.engine.prior import Prior
+from alphainvest.errors import ConflictError, InputError, StorageError
+from alphainvest.inputs.values import shown
+from alphainvest.rules import Rule, make_rule, rule_class
+from alphainvest.stream.events import CHANGE, CREATE, HISTORY, Tally, dump, load, note_step
+from alphainvest.stream.snapshot import Snapshot, check_link
+
+FORMAT = 2
+"""What a new stream's calls mean. A stream of format 1 keeps its meaning until it is upgraded."""
+
+_SIDE_RULE, _SIDE_VERSION = "paced", 2
+
+
+class Settings(NamedTuple):
+    """What a creation or a change records.
+
+    Attributes:
+        settings: Every option of the rule, defaults included.
+        history: Which past tests the learner started from, in words.
+    """
+
+    rule: str
+    version: int
+    settings: dict[str, Any]
+    history: str | None = None
+    format: int = 1
+
+    @classmethod
+    def of(cls, rule: Rule, history: str | None, format: int = FORMAT) -> "Settings":
+        """A rule's settings, as they will read back from the log."""
+        return cls(rule.name, rule.version, load(dump(rule.settings)), history, format)
+
+    def make_rule(self, **options: Any) -> Rule:
+        """The rule, with these options in place of the stored ones."""
+        if self.version not in rule_class(self.rule).versions() or self.format > FORMAT:
+            raise StorageError(
+                f"the stream uses version {self.version} of {self.rule} in format {self.format}, "
+                "which this release of alphainvest does not have; upgrade alphainvest"
+            )
+        return make_rule(self.rule, version=self.version, **(self.settings | options))
+
+
+class Wanted(NamedTuple):
+    """What the caller of `open_stream` asked for. What is left out may be anything."""
+
+    rule: str | None
+    options: dict[str, Any]
+    history: str | None
+
+
+@dataclass
+class Setup:
+    """What never changes in one stored stream, and so is worked out once.
+
+    Attributes:
+        origin: The hash of the stream's first event.
+        models: The last model that was loaded, under a hash of all stored models. So one from a
+            transaction that was rolled back is never taken for another.
+    """
+
+    origin: bytes
+    first: Settings
+    prior: Prior | None = None
+    models: dict[tuple[Decider, str, int], Model] = field(default_factory=dict)
+    _deciders: dict[str | None, Decider] = field(default_factory=dict)
+    _side_deciders: dict[float, Decider] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, snapshot: Snapshot, wanted: Wanted) -> "Setup":
+        """A stored stream's setup. What the caller wanted must not contradict its settings."""
+        creation = snapshot.note(note_step(CREATE))
+        check_link(snapshot.head.name, b"", creation)
+        setup = cls(creation.hash, Settings(**load(creation.detail)))
+        tally = snapshot.tally()
+        rule = _rule_as_wanted(snapshot.head.name, setup.settings(tally), wanted)
+        setup.remember(tally, Decider(rule))
+        return setup
+
+    def settings(self, tally: Tally) -> Settings:
+        """The settings in force."""
+        return self.first if tally.settings is None else Settings(**tally.settings)
+
+    def decider(self, tally: Tally) -> Decider:
+        """The rule in force, with its learner."""
+        found = self._deciders.get(dump(tally.settings))
+        return found or self.remember(tally, Decider(self.settings(tally).make_rule()))
+
+    def remember(self, tally: Tally, decider: Decider) -> Decider:
+        """Keep a decider, which may have options that no log can hold, such as a policy."""
+        self._deciders[dump(tally.settings)] = decider
+        return decider
+
+    def decider_at(self, snapshot: Snapshot, seq: int) -> Decider:
+        """The rule that was in force at an earlier event."""
+        for number in reversed(range(snapshot.tally().changes)):
+            change = snapshot.note(note_step(CHANGE, number))
+            if change.seq < seq:
+                return self.decider(Tally(settings=load(change.detail)))
+        return self.decider(Tally())
+
+    def side_decider(self, alpha: float) -> Decider:
+        """The rule of the side account."""
+        if alpha not in self._side_deciders:
+            rule = make_rule(_SIDE_RULE, version=_SIDE_VERSION, alpha=alpha)
+            self._side_deciders[alpha] = Decider(rule)
+        return self._side_deciders[alpha]
+
+    def load_prior(self, snapshot: Snapshot) -> Prior | None:
+        """The separate history that the stream was created with."""
+        if self.prior is None and self.first.history is not None:
+            self.prior = Prior.load(snapshot.note(note_step(HISTORY)).data or b"")
+        return self.prior
+
+
+def check_storable(rule: Rule) -> None:
+    """Refuse a rule whose decisions could change after they were stored."""
+    if not rule.final:
+        raise InputError(
+            f"{rule.name} can change a decision later, but a stored stream's decisions are final; "
+            "use it in replay, or choose another rule"
+        )
+
+
+def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given a value."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _rule_as_wanted(name: str, stored: Settings, wanted: Wanted) -> Rule:
+    def check_same(setting: str, old: Any, new: Any, way_out: str) -> None:
+        if new is not None and new != old:
+            raise ConflictError(
+                f"stream {name!r} has {setting} {shown(old)}, not {shown(new)}; {way_out}"
+            )
+
+    fixed = "that is fixed when a stream is created, so leave it out or use another name"
+    changeable = "opening never changes a setting, so leave it out, or use change"
+    check_same("rule", stored.rule, wanted.rule and rule_class(wanted.rule).name, fixed)
+    check_same("history", stored.history, wanted.history, fixed)
+    check_same("alpha", stored.settings["alpha"], wanted.options.get("alpha"), changeable)
+    rule = stored.make_rule(**wanted.options)
+    for setting, value in load(dump(rule.settings)).items():
+        check_same(setting, stored.settings.get(setting, value), value, changeable)
+    return rule
