@@ -17,7 +17,17 @@ from alphainvest.errors import (
 from alphainvest.records import Decision, Evidence, Explanation, Guarantee, Status, Ticket
 
 if TYPE_CHECKING:
-    from alphainvest import ab, experiments, plots, regression, rules, selection, tables, worth
+    from alphainvest import (
+        ab,
+        experiments,
+        plots,
+        regression,
+        rules,
+        screening,
+        selection,
+        tables,
+        worth,
+    )
     from alphainvest.offline.compare import compare
     from alphainvest.offline.replay import replay
     from alphainvest.offline.report import report
@@ -51,6 +61,7 @@ __all__ = [
     "replay",
     "report",
     "rules",
+    "screening",
     "selection",
     "simulate",
     "tables",

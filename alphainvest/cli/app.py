@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from alphainvest.cli import ab, files, flags, ledger, offline, regression, rules, serve, streams
+from alphainvest.cli import (
+    ab,
+    files,
+    flags,
+    ledger,
+    offline,
+    regression,
+    rules,
+    screening,
+    serve,
+    streams,
+)
 from alphainvest.errors import AlphaInvestError
 from alphainvest.wording import arguments_spelt_by, printable
 
@@ -21,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (files, streams, ledger, rules, offline, ab, regression, serve):
+for module in (files, streams, ledger, rules, offline, ab, regression, screening, serve):
     app.add_typer(module.commands)
 
 

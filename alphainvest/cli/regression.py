@@ -1,12 +1,11 @@
 """`alphainvest regress` and `alphainvest select`: from a table to tests of its columns."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from alphainvest.cli import output, reading
+from alphainvest.cli import fits, output, reading
 from alphainvest.cli.options import (
     Alpha,
     Json,
@@ -22,14 +21,11 @@ from alphainvest.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-    from matplotlib.figure import Figure
 
-    from alphainvest.regression import Design, Fit
-    from alphainvest.selection import Comparison
+    from alphainvest.regression import Design
+    from alphainvest.selection import StreamingFit
 
 commands = typer.Typer()
-
-_MOST_ROWS = 60
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -47,6 +43,13 @@ Missing = Annotated[str, _option("drop|error", "What to do with a row that has a
 Logistic = Annotated[bool, typer.Option("--logistic", help="Model the log odds of a yes or no.")]
 Level = Annotated[float, typer.Option(help="Intervals cover 1 minus this.")]
 Plot = Annotated[str | None, _option("FILE", "Draw the intervals, as .png, .svg or .pdf.")]
+PlotScale = Annotated[
+    str, _option("sd|unit|standardised|percent", "What the axis of --plot measures.")
+]
+MaxVif = Annotated[float | None, _option("N", "First drop terms until no VIF is above this.")]
+Correct = Annotated[
+    str | None, _option("holm|bh|by", "Correct the p-values for the number of terms.")
+]
 Stream = Annotated[str | None, _option("NAME", "Decide the terms in this stream, as one group.")]
 Group = Annotated[str | None, _option("ID", "The group's name in the stream.  [default: MODEL]")]
 Context = Annotated[
@@ -62,13 +65,17 @@ def regress(
     options: reading.TableOptions,
     logistic: Logistic = False,
     errors: Annotated[str | None, _option("robust|HC3|classical", "[default: robust]")] = None,
+    cluster: Annotated[str | None, _option("COLUMN", "Marks rows that may be dependent.")] = None,
     joint: Annotated[
         list[str] | None, _option("A,B", "Test that all these terms are 0. Repeat for more.")
     ] = None,
     exclude: Exclude = None,
     missing: Missing = "drop",
+    max_vif: MaxVif = None,
+    correct: Correct = None,
     level: Level = 0.05,
     plot: Plot = None,
+    plot_scale: PlotScale = "sd",
     residual_plot: Annotated[str | None, _option("FILE", "Draw the residuals.")] = None,
     out: reading.Out = None,
     stream: Stream = None,
@@ -85,21 +92,31 @@ def regress(
     The p-values hold only if you chose the model before seeing the data; if not, use `select`.
     """
     from alphainvest import regression
+    from alphainvest.regression.settings import call_with
+    from alphainvest.tables import find_column
 
     reading.check_out(out, file, json)
-    _check_plots(plot, residual_plot)
-    decide = _decider(stream, group, model, context, storage, rule, alpha, option)
-    kind: Any = {"hc3": "HC3"}.get(errors or "", errors or "robust")
-    if logistic and errors:
-        raise InputError("--errors is for linear models only")
-    data = _read(file, model, options, exclude, missing)
-    fit: Any = regression.logistic(data) if logistic else regression.ols(data, errors=kind)
-    table, test = fit.table_at(level), fit.wald_test if logistic else fit.f_test
+    fits.check_plots(plot, residual_plot)
+    rule_given = rule_settings(rule, alpha, None, option)
+    destination = fits.Destination(stream, storage, group, parse_pairs(context), rule_given)
+    destination.require_named()
+    frame = fits.read_frame(file, model, options, exclude)
+    settings: dict[str, Any] = {}
+    if errors:
+        settings["errors"] = errors.replace("hc3", "HC3")
+    if cluster:
+        column = find_column(frame, cluster)
+        settings["cluster"] = frame[column] if fits.is_formula(model, frame) else frame.pop(column)
+    data = fits.design_of(frame, model, missing, max_vif)
+    fit: Any = call_with(regression.logistic if logistic else regression.ols, data, settings)
+    test = fit.wald_test if logistic else fit.f_test
     tests = {terms: test(split_names(terms)).p_value for terms in joint or []}
-    checks = None if fit.refused else fit.diagnostics()
-    _draw(plot, lambda: fit.plot(level))
-    _draw(residual_plot, fit.plot_residuals)
-    table = _written(decide(fit, table), out)
+    checks = None if fit.flaw else fit.diagnostics()
+    shown = fits.corrected(fit, correct)
+    table = shown.table_at(level)
+    fits.draw(plot, lambda: shown.plot(level, cast(Any, plot_scale)))
+    fits.draw(residual_plot, fit.plot_residuals)
+    table = fits.written(destination.decide(shown, table, model), out)
     if json:
         found = checks and {
             "checks": checks.table.reset_index(),
@@ -107,8 +124,8 @@ def regress(
             "warnings": checks.warnings,
         }
         more = {"statistics": fit.statistics, "joint_tests": tests, "diagnostics": found}
-        return output.print_json(_record(fit, table) | more)
-    _print_fit(fit, table)
+        return output.print_json(fits.record(shown, table) | more)
+    fits.print_fit(shown, table)
     output.print_text(*(f"Joint test of {terms}: p = {p:.4g}" for terms, p in tests.items()))
     if checks:
         print()
@@ -128,22 +145,38 @@ def select(
         _option(
             "A,B",
             "split, multi-split, debiased-lasso, ridge-projection, residual-bootstrap, posi, "
-            "scheffe, polyhedral, stepwise, aic-bootstrap or naive.  [default: all that apply]",
+            "scheffe, polyhedral, stepwise, aic-bootstrap or naive; or streaming, for more columns "
+            "than can be fitted.  [default: all that apply, but not streaming]",
         ),
     ] = None,
     penalty: Annotated[float | None, typer.Option(help="As scikit-learn's Lasso alpha.")] = None,
     sigma: Annotated[float | None, typer.Option(help="The noise's standard deviation.")] = None,
-    selector: Annotated[str | None, _option("lasso|forward", "For splits and PoSI.")] = None,
+    selector: Annotated[
+        str | None,
+        _option(
+            "NAME", "For splits and PoSI: lasso, elastic-net, forward, backward, aic, bic or cp."
+        ),
+    ] = None,
     steps: Annotated[int | None, _option("N", "How many steps forward selection takes.")] = None,
     logistic: Logistic = False,
     setting: Annotated[
         list[str] | None, _option("NAME=VALUE", "Another setting of the method.", "--set")
     ] = None,
+    facts: Annotated[
+        str | None,
+        _option("FILE", "For streaming: the candidates' names, then columns of their context."),
+    ] = None,
+    trust: Annotated[
+        list[str] | None, _option("order,context", "For streaming: overrule these guards.")
+    ] = None,
     seed: Seed = None,
     exclude: Exclude = None,
     missing: Missing = "drop",
+    max_vif: MaxVif = None,
+    correct: Correct = None,
     level: Level = 0.05,
     plot: Plot = None,
+    plot_scale: PlotScale = "sd",
     out: reading.Out = None,
     stream: Stream = None,
     group: Group = None,
@@ -156,159 +189,88 @@ def select(
 ) -> None:
     """Let the data choose among the columns, with p-values that allow for the choice."""
     from alphainvest import selection
+    from alphainvest.regression.settings import require_share
+    from alphainvest.selection.comparison import run_methods
+    from alphainvest.selection.streamwise.wide import too_wide
 
     reading.check_out(out, file, json)
-    _check_plots(plot)
-    decide = _decider(stream, group, model, context, storage, rule, alpha, option)
-    names = [name.lower().replace("-", "_") for name in split_names(method) if name != "all"]
-    names = names or ["polyhedral"] * logistic
-    given = {"penalty": penalty, "sigma": sigma, "selector": selector, "steps": steps, "seed": seed}
+    fits.check_plots(plot)
+    names = [_identifier(name) for name in split_names(method) if name != "all"]
+    given = {
+        "penalty": penalty,
+        "sigma": sigma,
+        "selector": selector and _identifier(selector),
+        "steps": steps,
+        "seed": seed,
+        "family": "binomial" if logistic else None,
+        "context": facts and _read_facts(facts),
+        "trust": split_names(trust) or None,
+    }
     settings = {name: value for name, value in given.items() if value is not None}
     settings |= {name.replace("-", "_"): value for name, value in parse_pairs(setting).items()}
-    if len(names) != 1 and stream:
-        raise InputError("--stream needs one --method, chosen before you see any result")
-    run = _method(names, settings | ({"family": "binomial"} if logistic else {}))
-    data = _read(file, model, options, exclude, missing)
-    with output.progress_bar("selecting") as progress:
-        result = run(data, progress)
+    rule_given = rule_settings(rule, alpha, None, option)
+    destination = fits.Destination(stream, storage, group, parse_pairs(context), rule_given)
+
+    def read() -> "Design":
+        frame = fits.read_frame(file, model, options, exclude)
+        return fits.design_of(frame, model, missing, max_vif)
+
+    result: selection.Fit | selection.Comparison
+    more: dict[str, Any] = {}
+    if names == ["streaming"]:
+        if destination.facts or correct:
+            raise InputError("streaming takes no --correct, and its context from --facts")
+        # Its decisions are stored as it runs, so a bad flag must not wait until after it.
+        require_share("level", level)
+        wide = too_wide(file, options.separator) and not max_vif
+        X = selection.WideFile(file, split_names(exclude), options.separator) if wide else read()
+        result = _streaming(X, model, settings, destination)
+        more = {name: getattr(result, name) for name in ("intercept", "guarantee", "features")}
+        destination = replace(destination, name=None)
+    else:
+        destination.require_named()
+        names = names or ["polyhedral"] * logistic
+        if len(names) != 1 and (stream or correct):
+            flag = "--stream" if stream else "--correct"
+            raise InputError(f"{flag} needs one --method, chosen before you see any result")
+        with output.progress_bar("selecting") as progress:
+            result = run_methods(names, read(), settings, progress)
+    if isinstance(result, selection.Fit):
+        result = fits.corrected(result, correct)
     table = result.table_at(level)
-    _draw(plot, lambda: result.plot(level))
+    fits.draw(plot, lambda: result.plot(level, cast(Any, plot_scale)))
     if isinstance(result, selection.Comparison):
-        return _show_comparison(result, _written(table, out), level, json)
-    table = _written(decide(result, table), out)
-    return output.print_json(_record(result, table)) if json else _print_fit(result, table)
-
-
-def _method(names: list[str], settings: dict[str, Any]) -> Callable[..., "Fit | Comparison"]:
-    """The method, or the comparison of several, once its settings are known to fit it."""
-    from alphainvest.regression.settings import require_choice
-    from alphainvest.selection.comparison import METHODS, compare, require_family, settings_of
-
-    for name in names:
-        require_choice("--method", name, list(METHODS))
-    single = len(names) == 1
-    if single:
-        require_family(names[0], settings.get("family", ""))
-    takes = settings_of(names[0]) if single else ["family", "sigma", "seed", "progress"]
-    offered = [name for name in takes if name != "progress"]
-    if unknown := [name for name in settings if name not in (*offered, "seed")]:
-        raise InputError(
-            f"{names[0] if single else 'a comparison of methods'} has no setting '{unknown[0]}'; "
-            f"its settings are {', '.join(offered)}"
-        )
-
-    def run(data: "Design", progress: Any) -> "Fit | Comparison":
-        chosen = {k: v for k, v in (settings | {"progress": progress}).items() if k in takes}
-        if single:
-            return METHODS[names[0]](data, **chosen)
-        return compare(data, methods=names or None, **chosen)
-
-    return run
-
-
-def _read(
-    file: str, model: str, options: reading.TableOptions, exclude: str | None, missing: Any
-) -> "Design":
-    from alphainvest.regression import design
-    from alphainvest.tables import find_column
-    from alphainvest.tables.columns import ROW_NAMES
-
-    frame = options.read_table(file)
-    for name in split_names(options.text):
-        frame[find_column(frame, name)] = frame[find_column(frame, name)].astype("category")
-    unwanted = [find_column(frame, name) for name in split_names(exclude)]
-    if ROW_NAMES in frame.columns and ROW_NAMES not in model:
-        unwanted.append(ROW_NAMES)
-    frame = frame.drop(columns=unwanted)
-    if "~" in model and model not in frame.columns:
-        return design(model, frame, missing=missing)
-    return design(frame, model, missing=missing)
-
-
-def _decider(
-    name: str | None,
-    group: str | None,
-    model: str,
-    context: list[str] | None,
-    storage: str | None,
-    rule: str | None,
-    alpha: float | None,
-    option: list[str] | None,
-) -> Callable[["Fit", "pd.DataFrame"], "pd.DataFrame"]:
-    """A function that adds a stream's decisions to a fit's table, if a stream was named."""
-    facts, settings = parse_pairs(context), rule_settings(rule, alpha, None, option)
-    if name is None and (group or facts or settings):
-        raise InputError(
-            "--group, --context, --rule, --alpha and --option need --stream; "
-            "for the intervals' coverage, use --level"
-        )
-
-    def decide(fit: "Fit", table: "pd.DataFrame") -> "pd.DataFrame":
-        if name is None:
-            return table
-        if fit.refused:
-            raise InputError(f"a stream cannot take {fit.method}: {fit.refused}")
-        from alphainvest.stream import open_stream
-
-        evidence = fit.evidence
-        with open_stream(name, storage, **reading.load_history(settings, list(facts))) as stream:
-            decisions = stream.test_group(group or model, evidence, facts) if evidence else []
-        by_term = {e.name: decision for e, decision in zip(evidence, decisions, strict=True)}
-        found: Any = [by_term.get(term) for term in table.index]
-        return table.assign(
-            level=[d and d.level for d in found], rejected=[d and d.rejected for d in found]
-        )
-
-    return decide
-
-
-def _check_plots(*plots: str | None) -> None:
-    for plot in filter(None, plots):
-        if Path(plot).suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise InputError(f"'{plot}' has no known format; end its name with .png, .svg or .pdf")
-
-
-def _draw(path: str | None, figure: Callable[[], "Figure"]) -> None:
-    from alphainvest import tables
-
-    if path:
-        with tables.atomic_path(path) as draft:
-            figure().savefig(draft, format=Path(path).suffix[1:].lower(), dpi=150)
-
-
-def _written(table: "pd.DataFrame", out: str | None) -> "pd.DataFrame":
-    from alphainvest import tables
-
-    table = table.reset_index()
-    if out:
-        tables.write_table(table, out)
-    if out == "-":
-        raise typer.Exit
-    return table
-
-
-def _record(fit: "Fit", table: "pd.DataFrame") -> dict[str, Any]:
-    facts = ("method", "null", "adjusted", "refused", "settings", "notes")
-    shape = {"response": fit.design.response, "rows": len(fit.design.y)}
-    return {name: getattr(fit, name) for name in facts} | shape | {"terms": table}
-
-
-def _print_fit(fit: "Fit", table: "pd.DataFrame") -> None:
-    output.print_text(*fit.heading(), "")
-    shown = table.sort_values("p_value", kind="stable").head(_MOST_ROWS).sort_index()
-    if len(shown):
-        output.print_frame(shown.drop(columns=["null", "adjusted"]))
-    if len(shown) < len(table):
-        print(f"The {len(shown)} least p-values of {len(table):,}; --out and --json give all.")
-    output.print_text(*fit.notes)
-
-
-def _show_comparison(result: "Comparison", table: "pd.DataFrame", level: float, json: bool) -> None:
-    summary = result.summary(level).reset_index()
+        fits.show_comparison(result, fits.written(table, out), level, json)
+        return
+    table = fits.written(destination.decide(result, table, model), out)
     if json:
-        facts = {"methods": summary, "skipped": result.skipped, "notes": result.notes}
-        return output.print_json(facts | {"terms": table})
-    output.print_frame(result.leading().reset_index())
-    print()
-    output.print_frame(summary)
-    return output.print_text(*result.notes)
+        output.print_json(fits.record(result, table) | more)
+    else:
+        fits.print_fit(result, table)
+
+
+def _identifier(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def _read_facts(file: str) -> "pd.DataFrame":
+    from alphainvest.tables import read_table
+
+    facts = read_table(file)
+    names = facts.pop(facts.columns[0])
+    return facts.set_axis(names.astype(str))
+
+
+def _streaming(
+    X: Any, response: str, settings: dict[str, Any], destination: fits.Destination
+) -> "StreamingFit":
+    from alphainvest.selection import streaming
+
+    place: dict[str, Any] = {"X": X, "y": response}
+    place |= {"stream": destination.name, "run": destination.group}
+    if destination.name:
+        place["storage"] = destination.storage
+    with output.progress_bar("selecting") as progress:
+        place["progress"] = progress
+        arguments = destination.settings | settings | place
+        return streaming(**arguments)

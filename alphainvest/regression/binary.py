@@ -104,8 +104,9 @@ class LogisticFit(Fit):
 
         return binned_residuals(special.expit(self.log_odds), self.design.y)
 
+    @property
     def heading(self) -> list[str]:
-        return [*super().heading(), describe(self.statistics)]
+        return [*super().heading, describe(self.statistics)]
 
 
 def logistic(

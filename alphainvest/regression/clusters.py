@@ -8,8 +8,9 @@ import pandas as pd
 from scipy import special
 
 from alphainvest.errors import InputError
-from alphainvest.regression.encoding import Floats, Indices, column_of, listing
+from alphainvest.regression.encoding import Floats, Indices, listing
 from alphainvest.regression.inputs import Design, design
+from alphainvest.tables.columns import find_column
 
 
 class ClusterErrors:
@@ -94,7 +95,7 @@ def clustered_design(X: Any, y: Any, data: Any, cluster: Any) -> tuple[Design, I
         frames = [each for each in (data, X, y) if isinstance(each, pd.DataFrame)]
         if not frames:
             raise InputError(f"cluster is '{cluster}', but there is no frame; pass its labels")
-        name = column_of(frames[0], cluster)
+        name = find_column(frames[0], cluster)
         cluster = frames[0][name]
         if X is frames[0]:
             X = X.drop(columns=name)

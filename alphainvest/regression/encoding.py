@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from alphainvest.errors import InputError
+from alphainvest.wording import listed
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -19,28 +20,12 @@ _NUMBERS = ("boolean", "decimal", "floating", "integer", "mixed-integer-float")
 
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Names for a message, cut short if there are many."""
-    quoted = [f"'{name}'" for name in names]
-    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more
-
-
-def column_of(frame: pd.DataFrame, name: str) -> str:
-    """The frame's own spelling of a column that may be named loosely."""
-    if name in frame.columns:
-        return name
-    from alphainvest.tables import find_column
-
-    return find_column(frame, name)
+    return listed(list(names), most)
 
 
 def is_number(dtype: Any) -> bool:
     """Whether a column of this type holds real numbers, counting true and false."""
     return types.is_numeric_dtype(dtype) and not types.is_complex_dtype(dtype)
-
-
-def row_numbers(index: "pd.Index[Any]") -> Any:
-    """Rows as the user counts them: as in their file, or from 1."""
-    return index if index.name == "row" else pd.RangeIndex(1, len(index) + 1)
 
 
 def as_numbers(values: "pd.Series[Any]") -> Floats:

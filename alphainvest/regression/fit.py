@@ -30,6 +30,7 @@ INTERCEPT = -1
 NULLS = {
     "full": "the coefficient is 0 in the model with every column",
     "selected": "the coefficient is 0 in the selected model",
+    "sequential": "the term adds nothing to the model that it joined",
     "none": "none; the method gives intervals only",
 }
 
@@ -46,7 +47,7 @@ class Fit:
         std_error: Its standard error.
         p_value: Its two-sided p-value.
         bounds: Gives the intervals at any level.
-        null: "full" or "selected": the model in which each coefficient is tested against 0.
+        null: "full", "selected" or "sequential": the model in which a coefficient is tested.
         adjusted: Whether the p-values and intervals already allow for the number of terms.
         flaw: Why the method has no guarantee here, if it has none.
         settings: What the method used, given or worked out, such as the penalty and σ.
@@ -70,7 +71,7 @@ class Fit:
     std_error: Floats
     p_value: Floats
     bounds: Bounds
-    null: Literal["full", "selected", "none"]
+    null: Literal["full", "selected", "sequential", "none"]
     adjusted: bool = False
     flaw: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -245,6 +246,7 @@ class Fit:
 
         return coefficients({self.method: self}, level, scale)
 
+    @property
     def heading(self) -> list[str]:
         """The lines above the table."""
         shape = f"{len(self.design.y):,} rows, {len(self.design.terms):,} terms"
@@ -256,10 +258,10 @@ class Fit:
         return [*lines, describe(self.settings)] if self.settings else lines
 
     def __repr__(self) -> str:
-        return as_text(self.heading(), self.table.drop(columns=["null", "adjusted"]), self.notes)
+        return as_text(self.heading, self.table.drop(columns=["null", "adjusted"]), self.notes)
 
     def _repr_html_(self) -> str:
-        return as_html(self.heading(), self.table.drop(columns=["null", "adjusted"]), self.notes)
+        return as_html(self.heading, self.table.drop(columns=["null", "adjusted"]), self.notes)
 
 
 def t_tests(estimate: Floats, std_error: Floats, df: Any, margin: Any = 0.0) -> dict[str, Any]:

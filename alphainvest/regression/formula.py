@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 
 from alphainvest.errors import InputError, LimitError
-from alphainvest.regression.encoding import as_numbers, column_of, row_numbers
+from alphainvest.regression.encoding import as_numbers
+from alphainvest.tables.columns import find_column
+from alphainvest.tables.rows import row_numbers
 
 MAX_TERMS = 100_000
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
@@ -163,12 +165,12 @@ class Formula:
         result = function(*inputs)
         undefined = np.flatnonzero(~np.isfinite(result) & ~np.isnan(sum(inputs)))
         if len(undefined):
-            row = row_numbers(self.frame.index)[undefined[0]] if np.ndim(result) else "any"
+            row = row_numbers(self.frame)[undefined[0]] if np.ndim(result) else "any"
             raise InputError(f"row {row}: {self._label(node)} has no finite value")
         return result
 
     def _column(self, node: ast.Name) -> "pd.Series[Any]":
-        name = column_of(self.frame, self._label(node))
+        name = find_column(self.frame, self._label(node))
         self._used.add(name)
         # From here on, labels have the frame's own spelling.
         self._names[int(node.id[1:])] = name

@@ -14,6 +14,8 @@ from alphainvest.regression import encoding
 from alphainvest.regression.encoding import Floats, Indices, listing
 from alphainvest.regression.formula import Formula, Term
 from alphainvest.regression.settings import require_choice
+from alphainvest.tables.columns import find_column
+from alphainvest.tables.rows import row_numbers
 
 MAX_CELLS = 500_000_000
 MAX_SIZE = 1e100
@@ -173,7 +175,7 @@ def _frame_and_response(X: Any, y: Any) -> tuple[pd.DataFrame, "pd.Series[Any]"]
         raise InputError(f"X must be a table and y one column of values: {error}") from None
     frame = _labelled(frame)
     if columns is None:
-        name = encoding.column_of(frame, y)
+        name = find_column(frame, y)
         return frame.drop(columns=name), frame[name]
     if columns.shape != (len(frame), 1):
         raise InputError(f"X has {len(frame):,} rows, but y has the shape {np.shape(y)}")
@@ -191,7 +193,7 @@ def _build(
         raise InputError("the model has no predictor; name at least one")
     name = str(response.name)
     y, notes = _response(response, name)
-    names, rows = frame.columns.tolist(), encoding.row_numbers(frame.index)
+    names, rows = frame.columns.tolist(), row_numbers(frame)
     if len(terms[-1]) == 1 and all(map(encoding.is_number, set(frame.dtypes))):
         X = frame.to_numpy(dtype=np.float64)
         keep, dropped = _complete(np.isnan(X), np.isnan(y), [*names, name], rows, missing)

@@ -135,8 +135,9 @@ class LinearFit(Fit):
         errors = self.solution.residuals
         return residuals(self.design.y - errors, errors / (self.solution.sigma or 1))
 
+    @property
     def heading(self) -> list[str]:
-        return [*super().heading(), describe(self.statistics)]
+        return [*super().heading, describe(self.statistics)]
 
 
 def ols(

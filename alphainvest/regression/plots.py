@@ -1,5 +1,6 @@
 """Coefficient and residual plots, as figures that share no state with pyplot."""
 
+import math
 from collections.abc import Mapping
 from typing import get_args
 
@@ -66,7 +67,7 @@ def _on_scale(effects: Floats, fit: Fit, scale: Scale) -> tuple[Floats, str]:
             raise InputError("log odds have no standard deviation; use the scale 'sd' or 'percent'")
         return effects / fit.design.y.std(), f"Standardised coefficient for {response}"
     if scale == "percent":
-        base = {"log2": 2, "log10": 10}.get(response.partition("(")[0], np.e)
+        base = {"log2": 2, "log10": 10}.get(response.partition("(")[0], math.e)
         subject = f"the odds of {response}" if fit.logistic else f"what {response} is the log of"
         with np.errstate(over="ignore"):
             change = 100 * np.expm1(effects * np.log(base))

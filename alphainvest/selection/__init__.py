@@ -9,11 +9,16 @@ from alphainvest.selection.projection import debiased_lasso, ridge_projection
 from alphainvest.selection.resampling import residual_bootstrap
 from alphainvest.selection.simultaneous import posi, posi_constant, scheffe
 from alphainvest.selection.splitting import naive, split
+from alphainvest.selection.streamwise.result import StreamingFit
+from alphainvest.selection.streamwise.run import streaming
+from alphainvest.selection.streamwise.wide import WideFile
 
 __all__ = [
     "METHODS",
     "Comparison",
     "Fit",
+    "StreamingFit",
+    "WideFile",
     "aic_bootstrap",
     "compare",
     "debiased_lasso",
@@ -28,4 +33,5 @@ __all__ = [
     "scheffe",
     "split",
     "stepwise",
+    "streaming",
 ]

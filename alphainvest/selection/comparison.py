@@ -1,6 +1,5 @@
 """Every method that applies to a data set, side by side."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,8 @@ import pandas as pd
 from alphainvest.errors import InputError
 from alphainvest.records import Progress
 from alphainvest.regression.fit import Fit, Scale, as_html, as_text
-from alphainvest.regression.settings import require_choice, require_positive
+from alphainvest.regression.inputs import Design
+from alphainvest.regression.settings import call_with, require_choice, require_positive, settings_of
 from alphainvest.selection.aic import aic_bootstrap
 from alphainvest.selection.conditional import polyhedral, stepwise
 from alphainvest.selection.multisplit import multi_split
@@ -20,6 +20,7 @@ from alphainvest.selection.projection import debiased_lasso, ridge_projection
 from alphainvest.selection.resampling import residual_bootstrap
 from alphainvest.selection.simultaneous import posi, scheffe
 from alphainvest.selection.splitting import naive, split
+from alphainvest.wording import argument
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -191,6 +192,7 @@ def compare(
     generator(seed)
     if sigma is not None:
         require_positive("sigma", sigma)
+    shared = {"sigma": sigma, "seed": seed}
     fits, skipped = {}, {}
     for index, name in enumerate(names):
 
@@ -198,12 +200,8 @@ def compare(
             if progress:
                 progress(100 * before + 100 * done // total, 100 * len(names))
 
-        shared = {"family": family, "sigma": sigma, "seed": seed, "progress": advance}
         try:
-            require_family(name, family)
-            fit = METHODS[name](
-                model, **{k: v for k, v in shared.items() if k in settings_of(name)}
-            )
+            fit = _run(name, model, {}, {**shared, "progress": advance}, family)
         except InputError as error:
             skipped[name] = str(error)
         else:
@@ -217,13 +215,28 @@ def compare(
     return Comparison(fits, skipped)
 
 
-def require_family(method: str, family: str) -> None:
-    """Refuse a binary response for a method that has no logistic form."""
-    if family == "binomial" and "family" not in settings_of(method):
-        others = ", ".join(name for name in METHODS if "family" in settings_of(name))
-        raise InputError(f"{method} has no logistic form; these do: {others}")
+def run_methods(
+    names: Sequence[str], model: Design, settings: Mapping[str, Any], progress: Progress | None
+) -> Fit | Comparison:
+    """One method's fit, or the comparison of several or of all, by names that a user typed."""
+    if len(names) != 1:
+        return call_with(
+            compare, model, {**settings, "methods": names or None, "progress": progress}
+        )
+    require_choice(argument("method").rstrip("="), names[0], list(METHODS))
+    own = dict(settings)
+    family = own.pop("family", "gaussian")
+    optional = {"seed": own.pop("seed", 0), "progress": progress}
+    return _run(names[0], model, own, optional, family)
 
 
-def settings_of(method: str) -> list[str]:
-    """The keyword arguments that a method takes."""
-    return list(inspect.signature(METHODS[method]).parameters)[3:]
+def _run(
+    name: str, model: Design, settings: Mapping[str, Any], optional: Mapping[str, Any], family: str
+) -> Fit:
+    """A method's fit. It gets those of the `optional` settings that it has a use for."""
+    takes = settings_of(METHODS[name])
+    if family != "gaussian" and "family" not in takes:
+        others = ", ".join(name for name in METHODS if "family" in settings_of(METHODS[name]))
+        raise InputError(f"{name} has no logistic form; these do: {others}")
+    usable = {key: value for key, value in {**optional, "family": family}.items() if key in takes}
+    return call_with(METHODS[name], model, {**settings, **usable})

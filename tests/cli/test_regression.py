@@ -86,11 +86,14 @@ def test_a_stream_decides_the_terms_once(cli, frame, command):
     ("arguments", "message"),
     [
         (("select", "--stream", "s"), "needs one --method"),
-        (("select", "--stream", "s", "--method", "naive"), "cannot take naive"),
         (("select", "--method", "best"), "--method is 'best'"),
         (("select", "--method", "split", "--sigma", 1), "split has no setting 'sigma'"),
         (("select", "--method", "posi", "--logistic"), "posi has no logistic form"),
         (("regress", "--alpha", 0.1), "use --level"),
+        (("select", "--stream", "s", "--method", "naive"), "the same rows chose the terms"),
+        (("regress", "--stream", "s", "--rule", "lord3"), "lord3 has no valid form"),
+        (("regress", "--stream", "s", "--correct", "holm"), "before the correction"),
+        (("regress", "--logistic", "--errors", "HC3"), "logistic has no setting 'errors'"),
         (("regress", "--stream", "s", "--level", 95), "level is 95"),
         (("regress", "--stream", "s", "--plot", "a.txt"), "no known format"),
     ],
@@ -113,3 +116,34 @@ def test_a_column_s_name_is_never_run(cli, frame):
     frame.rename(columns={"x2": name}).to_csv("data.csv", index=False)
     assert answer(cli("regress", "data.csv", "y ~ .", "--json"))["terms"][2]["term"] == name
     assert not Path("ran").exists()
+
+
+def test_clusters_pruning_and_corrections_match_the_library(cli, frame):
+    frame = frame.assign(shop=np.arange(120) // 6, copy=frame["x2"] + 0.01 * frame["x4"])
+    frame.to_csv("data.csv", index=False)
+    flags = ("--cluster", "Shop", "--max-vif", 5, "--correct", "BH", "--json")
+    pruned = ai.regression.prune(frame.drop(columns="shop"), "y", vif=5)
+    fit = ai.regression.ols(pruned, cluster=frame["shop"]).benjamini_hochberg()
+    assert p_values(cli("regress", "data.csv", "y", *flags)) == pytest.approx(fit.p_value)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_streaming_matches_the_library_stored_or_not(cli, frame, wide, monkeypatch):
+    monkeypatch.setattr("alphainvest.selection.streamwise.wide.MAX_COLUMNS", 3 if wide else 99)
+    facts = pd.DataFrame({"name": ["x1", "x2", "x3"], "family": list("aba")})
+    facts.to_csv("facts.csv", index=False)
+    X = frame.drop(columns="zone")
+    fit = ai.selection.streaming(X, "y", alpha=0.1, context=facts.set_index("name"))
+    command = ("select", "data.csv", "y", "--method", "streaming", "--exclude", "zone")
+    command += ("--alpha", 0.1, "--facts", "facts.csv", "--json")
+    for more in ([], ["--stream", "s"], ["--stream", "s"]):
+        terms = pd.DataFrame(answer(cli(*command, *more))["terms"])
+        assert terms["term"].tolist() == fit.terms != []
+        assert terms["level"].tolist() == pytest.approx(fit.table["level"].tolist())
+
+
+def test_a_level_that_the_bootstrap_cannot_reach_is_explained(cli, frame):
+    command = ("select", "data.csv", "y", "--method", "residual-bootstrap", "--stream", "s")
+    out = cli(*command, "--set", "resamples=50", "--rule", "paced").stdout
+    assert "For 8 of the terms, such as x1: " in out
+    assert "0.0196" in out

@@ -1,0 +1,1 @@
+"""Streaming feature selection: each candidate is tested once, and a rule decides if it enters."""
