@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from alphainvest.ab import layouts, sources, units
 from alphainvest.ab.columns import LAYOUTS, UNNAMED, Sheet
@@ -19,7 +18,7 @@ from alphainvest.ab.results import Results
 from alphainvest.ab.splits import TableSplit
 from alphainvest.ab.study import Settings, Study, arrange
 from alphainvest.errors import InputError
-from alphainvest.tables import presets
+from alphainvest.inputs.exports import Export, read_export
 from alphainvest.tables.columns import find_column
 from alphainvest.tables.frames import as_frame
 from alphainvest.wording import argument, listed
@@ -109,7 +108,7 @@ def analyse(
     if frame.empty:
         raise InputError("the table has no rows")
     if not (columns or layout):
-        export = presets.read_export(frame, name, day_first)
+        export = read_export(frame, name, day_first)
         if export is not None:
             return job.of_export(export)
     sheet = open_sheet(frame)
@@ -133,7 +132,7 @@ class _Job:
     day_first: bool | None
     problems: dict[str, str] = field(default_factory=dict)
 
-    def of_export(self, export: pd.DataFrame) -> Results:
+    def of_export(self, export: Export) -> Results:
         if replace(self.settings, control=None) != Settings():
             raise InputError(
                 "this table holds p-values, so its tests are already run; "
@@ -141,7 +140,7 @@ class _Job:
             )
         results = export_results(export, self.choice, self.lower_is_better, self.context)
         guesses = {}
-        if self.name is None and not export.attrs["named"]:
+        if self.name is None and not export.named:
             guesses["name"] = f"the experiment is called '{UNNAMED}'"
         return replace(results, guesses=guesses, problems=self.problems)
 

@@ -17,16 +17,18 @@ from alphainvest.ab.schedule import in_days
 from alphainvest.ab.tabulate import Tabulation
 from alphainvest.ab.totals import Floats
 from alphainvest.errors import InputError
+from alphainvest.inputs.exports import Export
 from alphainvest.tables.columns import find_column
 
 _LABELS = ("experiment", "metric", "arm")
-_READ_BY_NAME = ("started_at", "finished_at", "null_value", "alternative")
+_READ_BY_NAME = ("started_at", "finished_at", "null_value", "alternative", "peeked")
 
 
 def export_results(
-    export: pd.DataFrame, choice: Choice, lower_is_better: Sequence[str], context: Sequence[str]
+    found: Export, choice: Choice, lower_is_better: Sequence[str], context: Sequence[str]
 ) -> Results:
-    """From what `presets.read_export` gives. A platform's intervals fit no other level."""
+    """From what `read_export` gives. A platform's intervals fit no other level."""
+    export = found.tests
     known = dict.fromkeys(export["metric"])
     chosen = choice.among(known)
     if any(metric.alternative or metric.margin for metric in chosen.metrics):
@@ -41,7 +43,7 @@ def export_results(
     table = tests[["id", *_LABELS]].assign(
         guardrail=position.to_numpy()[rows] >= chosen.decisive,
         **{name: tests[name] for name in ("effect", "relative_effect", "p_value")},
-        method=export.attrs["platform"],
+        method=found.platform,
         higher_is_better=tests["higher_is_better"] & ~lower,
         status=tests["status"],
         reason=tests["reason"],
@@ -72,7 +74,10 @@ def _estimates(tests: pd.DataFrame, table: pd.DataFrame, context: pd.DataFrame) 
     effect, relative, p_value = numbers("effect"), numbers("relative_effect"), numbers("p_value")
     rise = np.where(np.isnan(effect), relative, effect) - margin
     side = np.where(sign == 0, np.sign(rise), sign)
-    tail = np.where(sign == 0, p_value / 2, p_value)
+    # A platform's sequential p-value covers both sides at once, and half of it is not valid.
+    peeked = np.nan_to_num(numbers("peeked")) > 0
+    tail = np.where((sign == 0) & ~peeked, p_value / 2, p_value)
+    far_tail = np.where(peeked & ~np.isnan(tail), 1.0, 1 - tail)
     unsigned = np.isnan(side) & ~np.isnan(p_value)
     running = (table["status"] == "running").to_numpy()
     no_label = pd.Categorical([None] * size)
@@ -96,11 +101,12 @@ def _estimates(tests: pd.DataFrame, table: pd.DataFrame, context: pd.DataFrame) 
         "relative_effect": relative,
         "std_error": numbers("std_error"),
         "method": texts(table["method"].tolist()),
-        "p_greater": np.select([unsigned, side > 0], [p_value, tail], 1 - tail),
-        "p_less": np.select([unsigned, side < 0], [p_value, tail], 1 - tail),
+        "p_greater": np.select([unsigned, side > 0], [p_value, tail], far_tail),
+        "p_less": np.select([unsigned, side < 0], [p_value, tail], far_tail),
         "p_value": p_value,
         "problem": texts([None if pd.isna(reason) else reason for reason in table["reason"]]),
         "waiting": False,
+        "peeked": peeked,
         "mismatch": texts([None] * size),
         "leader": no_label,
         "runner_up": no_label,
@@ -119,7 +125,7 @@ def is_signed(sheet: Sheet) -> bool:
     return bool(given) and not outcomes and not sheet.holds_pairs
 
 
-def read_signed(sheet: Sheet) -> pd.DataFrame:
+def read_signed(sheet: Sheet) -> Export:
     """A table of two-sided p-values and their effects, in the form of a platform's export."""
     p_values = str(sheet.named("p_value"))
     p_value = sheet.numbers(p_values)
@@ -147,5 +153,4 @@ def read_signed(sheet: Sheet) -> pd.DataFrame:
     taken = [*tests.columns, *_READ_BY_NAME]
     others = sheet.frame.reset_index(drop=True).drop(columns=taken, errors="ignore")
     export = tests.join(others).iloc[np.argsort(experiment.codes, kind="stable")]
-    export.attrs = {"platform": "given", "named": experiment.values != [sheet.name]}
-    return export
+    return Export(export, "given", named=experiment.values != [sheet.name])

@@ -103,7 +103,7 @@ def ab(
     from alphainvest import tables
     from alphainvest.ab import analyse
     from alphainvest.ab.columns import LABELS
-    from alphainvest.tables.presets import TEXT_COLUMNS
+    from alphainvest.inputs.platforms import TEXT_COLUMNS
 
     reading.check_out(out, file, json)
     columns = _pairs(column or [], "ROLE=NAME")

@@ -12,8 +12,8 @@ from alphainvest.inputs import guards, roles
 from alphainvest.inputs.arrange import Reading
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.names import RESULTS
+from alphainvest.inputs.platforms import TEXT_COLUMNS
 from alphainvest.inputs.table import TestTable, check_tests
-from alphainvest.tables import presets
 from alphainvest.tables.cells import Cells
 from alphainvest.tables.columns import ROW_NAMES, matching_columns, names_in
 from alphainvest.tables.read import TableSource, read_cells, to_frame
@@ -167,7 +167,7 @@ def check_cells(
 
 def typed_frame(cells: Cells, by: str | None, reading: Reading) -> pd.DataFrame:
     """A file's cells as a frame in which ids and groups are text, whatever they look like."""
-    labels = [*roles.usual_names(*roles.LABELS), *roles.EXPERIMENTS, *presets.TEXT_COLUMNS]
+    labels = [*roles.usual_names(*roles.LABELS), *roles.EXPERIMENTS, *TEXT_COLUMNS]
     labels += [ROW_NAMES, *reading.id, *reading.text_columns]
     labels += filter(None, (by, reading.named.get("group")))
     frame = to_frame(cells, labels, reading.decimal)

@@ -13,6 +13,7 @@ from alphainvest.errors import InputError, about
 from alphainvest.inputs import cells, guards
 from alphainvest.inputs.arrange import Layout, Reading, arrange
 from alphainvest.inputs.evidence import Bounds, EvidenceColumns
+from alphainvest.inputs.exports import read_export
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.names import ABANDONED as ABANDONED
 from alphainvest.inputs.names import CONTEXT_PREFIX as CONTEXT_PREFIX
@@ -25,7 +26,7 @@ from alphainvest.inputs.names import RUNNING as RUNNING
 from alphainvest.inputs.order import Order, find_order
 from alphainvest.inputs.values import check_name
 from alphainvest.rules.events import Bools, Floats, Ints
-from alphainvest.tables import frames, presets
+from alphainvest.tables import frames
 from alphainvest.tables.rows import EMPTY, NO, answers, check_each, numbered
 from alphainvest.tables.rows import Labels as Labels
 from alphainvest.tables.rows import fail_at as fail_at
@@ -232,9 +233,9 @@ def check_tests(
     reading = reading or Reading()
     given, platform = as_frame(tests), None
     if not reading.named.keys() & {"p_value", "e_value"}:
-        export = presets.read_export(given, name, reading.day_first)
+        export = read_export(given, name, reading.day_first)
         if export is not None:
-            given, platform = export, export.attrs["platform"]
+            given, platform = export.tests, export.platform
     if np.ndim(context) == 2:
         given, context = _join_context(given, pd.DataFrame(context))
     # Labels that were decided before, as in a stream's history, are past correcting.

@@ -7,8 +7,8 @@ import pytest
 
 from alphainvest import ab
 from tests.ab.simulated import users
+from tests.inputs.test_exports import GROWTHBOOK, STATSIG
 from tests.shared import shared
-from tests.tables.test_presets import GROWTHBOOK, STATSIG
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ARMS, LOOKS = EXAMPLES / "simulated_ab_arms.csv", EXAMPLES / "simulated_ab_looks.csv"

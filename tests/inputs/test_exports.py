@@ -7,9 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import tea_tasting as tt
+from scipy.stats import ttest_ind_from_stats
 
-from alphainvest import InputError, ab, tables
-from alphainvest.tables.presets import TEXT_COLUMNS, read_export
+from alphainvest import InputError, ab, replay, tables
+from alphainvest.inputs import exports
+from alphainvest.inputs.evidence import findings
+from alphainvest.inputs.platforms import TEXT_COLUMNS
+from alphainvest.inputs.table import check_tests
 from tests.ab.simulated import users
 
 GROWTHBOOK = """\
@@ -43,12 +47,16 @@ def table(text):
     return tables.read_table(io.BytesIO(text.encode()), text_columns=TEXT_COLUMNS)
 
 
+def read_export(frame, name=None):
+    return exports.read_export(frame, name).tests
+
+
 def summary(tests):
     return list(zip(tests.id, tests.status, tests.p_value.fillna(-1), strict=True))
 
 
 def test_other_tables_are_left_alone():
-    assert read_export(table("metric,pvalue\na,0.1\n")) is None
+    assert exports.read_export(table("metric,pvalue\na,0.1\n")) is None
 
 
 def test_growthbook_loses_its_control_rows_and_keeps_its_failures():
@@ -138,3 +146,73 @@ def test_a_repeated_test_is_refused():
 def test_read_tests_takes_an_export_as_it_is(tmp_path):
     (tmp_path / "x.csv").write_text(GROWTHBOOK)
     assert tables.read_tests(tmp_path / "x.csv").p_value.dropna().tolist() == [0.001, 1]
+
+
+def test_a_files_name_loses_only_its_format(tmp_path):
+    (tmp_path / "x.v2.csv").write_text(GROWTHBOOK)
+    assert set(tables.read_tests(tmp_path / "x.v2.csv").group) == {"x.v2"}
+
+
+def test_a_frame_of_an_export_is_decided_as_its_file_is(tmp_path):
+    (tmp_path / "x.csv").write_text(STATSIG)
+    from_file = replay(tables.read_tests(tmp_path / "x.csv"), "paced")
+    from_frame = replay(pd.read_csv(tmp_path / "x.csv"), "paced")
+    assert from_frame[["id", "level"]].equals(from_file[["id", "level"]].set_axis(from_frame.index))
+    assert from_frame.peeked.tolist() == [False, True, False]
+
+
+def test_statsigs_metric_type_and_control_are_part_of_a_test():
+    rows = ["e,Control,Test,buy,count,1e-6", "e,Control,Test,buy,dau,0.8", "e,Old,Test,buy,dau,0.5"]
+    header = "experimentName,controlGroupName,testGroupName,metricName,metricType"
+    tests = read_export(table("\n".join([f"{header},absoluteDeltaPValue", *rows])))
+    assert tests.p_value.tolist() == [1e-6, 0.8, 0.5]
+    assert tests.id.iloc[0] == "e/buy/count/Test/Control"
+
+
+def test_statsigs_summary_gets_welchs_test():
+    text = "name,experiment_group,metric_name,metric_dimension,units,mean,stderr\n"
+    text += "e,Test,buy,!statsig_topline,30,1.5,0.2\ne,Control,buy,!statsig_topline,50,1,0.1\n"
+    (test,) = read_export(table(text)).itertuples()
+    welch = ttest_ind_from_stats(1.5, 0.2 * 30**0.5, 30, 1, 0.1 * 50**0.5, 50, equal_var=False)
+    assert (test.id, test.effect) == ("e/buy/Test", 0.5)
+    assert test.p_value == pytest.approx(welch.pvalue)
+    with pytest.raises(InputError, match="row 2: the metric 'buy' needs one row in the group"):
+        read_export(table(text.replace("Control", "Old")))
+
+
+def spotify(**columns):
+    usual = {"level_1": "control", "level_2": "test", "difference": 0.02, "p-value": 0.0455}
+    ahead = {name: columns.pop(name) for name in list(columns) if name.startswith("x")}
+    return pd.DataFrame(ahead | usual | columns, index=None if ahead else [0])
+
+
+@pytest.mark.parametrize(
+    ("difference", "null", "preference"), [(-0.0004, -0.005, "increase"), (-0.006, 0, "decrease")]
+)
+def test_spotifys_preference_and_margin_say_what_a_success_is(difference, null, preference):
+    export = spotify(difference=difference, null_hypothesis=null, preference=preference)
+    evidence = check_tests(export.assign(**{"p-value": 0.02275})).evidence
+    assert findings(evidence, [0], [0.02275], [0.05], [True]).direction.tolist() == ["gain"]
+    assert evidence.std_error[0] == pytest.approx(abs(difference - null) / 2, rel=1e-4)
+
+
+def test_spotifys_looks_are_one_test_under_any_name_and_its_segments_are_not():
+    assert read_export(spotify(x=[1, 3, 2], ci_lower=[0, 0.015, 0.01])).index.tolist() == [2]
+    assert len(read_export(spotify(x=[1, 2, 3], ci_lower=[0.01, 0, 0.015]))) == 3
+
+
+def test_spotifys_verbose_columns_stay_out_of_the_ids():
+    verbose = spotify(x_1=[50_000], x=["SE"])
+    assert read_export(verbose, "e").id.tolist() == ["e/metric/control-test/SE"]
+
+
+def test_spotifys_sequential_export_says_that_it_has_no_p_value():
+    with pytest.raises(InputError, match="has no p-value"):
+        read_export(spotify(**{"p-value": np.nan}))
+
+
+def test_tea_tastings_adjusted_results_give_their_raw_p_values():
+    result = tea(users(np.random.default_rng(0), arms="abc"), control="a", all_variants=True)
+    tests = read_export(tt.adjust_fdr(result, metrics=["orders"]).to_pandas())
+    assert tests.p_value.tolist() == [result["a", arm]["orders"].pvalue for arm in "bc"]
+    assert tests.arm.tolist() == ["a-b", "a-c"]
