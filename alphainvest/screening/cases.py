@@ -15,13 +15,13 @@ from alphainvest.regression.encoding import Floats, as_numbers, is_number
 from alphainvest.regression.settings import check_destination
 from alphainvest.screening.negatives import KnownNegatives
 from alphainvest.stream import Stream, open_stream
+from alphainvest.stream.operations import out_of_reach
 from alphainvest.tables import find_column, matching_columns
 from alphainvest.tables.frames import as_frame
 from alphainvest.wording import argument
 
 _PLAINLY_DEPENDENT = 0.001
 _SCORE_BANDS = [0.5, 0.8, 0.95]
-_OUT_OF_REACH = "the known negatives are too few for a p-value as small as this level"
 
 
 def screen(
@@ -84,15 +84,16 @@ def screen(
     own_strata = _labels(cases[strata])
     scores = cases[find_column(cases, score)]
     tests["p_value"] = known.p_values(scores, own_strata, tests.get("id"))
+    smallest = _smallest_p_values(known, own_strata, len(cases))
+    tests["smallest_p_value"] = smallest
     decided, guarantee = _decide(check_tests(tests, keys, trust=trust), stream, storage, settings)
 
     level = decided["level"].to_numpy()
-    smallest = _smallest_p_values(known, own_strata, len(cases))
     result: pd.DataFrame = cases.assign(
         p_value=tests["p_value"].to_numpy(),
         level=level,
         rejected=decided["rejected"].to_numpy(),
-        reason=pd.Series(_OUT_OF_REACH, cases.index).where(level < smallest).array,
+        reason=np.array(list(map(out_of_reach, smallest, level)), object),
     )
     given_the_set = f"{guarantee}; the known negatives void this with chance {risk:g} at most"
     result.attrs = {"guarantee": given_the_set, "advice": _advice(known, level, smallest)}

@@ -21,6 +21,7 @@ from alphainvest.stream.operations import (
     Operations,
     Outcomes,
     bounded_json,
+    out_of_reach,
     stored_findings,
 )
 from alphainvest.stream.snapshot import Snapshot
@@ -117,12 +118,21 @@ class _TableSource:
         return self._table.context().take(np.array(rows, np.int64))
 
     def findings(self, operations: Operations, outcomes: Outcomes) -> Mapping[int, Any]:
-        if self._table.evidence is None:
+        evidence, smallest = self._table.evidence, self._table.numbers("smallest_p_value")
+        if evidence is None and smallest is None:
             return {}
         deciding = (TEST, FINISH, HOLD)
         indexes = [index for index, kind in enumerate(operations.kind) if kind in deciding]
         rows = [operations.row[index] for index in indexes]
-        return stored_findings(self._table.evidence, rows, indexes, operations, outcomes)
+        details: dict[int, Any] = {}
+        if evidence is not None:
+            details |= stored_findings(evidence, rows, indexes, operations, outcomes)
+        if smallest is not None:
+            for index, least in zip(indexes, smallest[rows].tolist(), strict=True):
+                reason = out_of_reach(least, outcomes.level[index])
+                if reason and not outcomes.rejected[index]:
+                    details[index] = {**details.get(index, {}), "reason": reason}
+        return details
 
     def check_new(self, rows: list[int]) -> None:
         """A table holds no evidence that is valid only as a repeat."""

@@ -230,11 +230,18 @@ def check_valid(test: str, evidence: Evidence | None) -> None:
         raise InputError(f"test {shown(test)} has no valid p-value: {evidence.refused}")
 
 
+def out_of_reach(smallest_p_value: float, level: float) -> str | None:
+    """Why a test could not have been a discovery, if its method cannot reach its level."""
+    if not smallest_p_value > level > 0:
+        return None
+    return (
+        f"its method gives no p-value under {smallest_p_value:.3g}, "
+        f"so it could not have reached its level of {level:.3g}"
+    )
+
+
 def _remarks(evidence: Evidence, level: float, rejected: bool) -> dict[str, Any]:
     remarks: dict[str, Any] = {"null": evidence.null, "adjusted": evidence.adjusted}
-    if evidence.smallest_p_value > level > 0 and not rejected:
-        remarks["reason"] = (
-            f"its method gives no p-value under {evidence.smallest_p_value:.3g}, "
-            f"so it could not have reached its level of {level:.3g}"
-        )
+    if not rejected:
+        remarks["reason"] = out_of_reach(evidence.smallest_p_value, level)
     return {name: remark for name, remark in remarks.items() if remark}

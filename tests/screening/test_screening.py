@@ -84,19 +84,25 @@ def test_context_on_which_negatives_scores_depend_is_refused():
 
 def test_a_table_one_case_at_a_time_and_the_command_agree(cli):
     cases = simulated(150, 3).assign(group="clinic", status="new")
-    expected = screen(cases, NEGATIVES, strata="site", alpha=0.2)
-    assert expected["rejected"].any()
-    known = KnownNegatives(NEGATIVES["score"], NEGATIVES["site"])
+    # The first case is at a site with few negatives.
+    negatives = NEGATIVES.assign(site=NEGATIVES["site"].where(NEGATIVES.index > 20, "west"))
+    cases.loc[0, "site"] = "west"
+    expected = screen(cases, negatives, strata="site", alpha=0.2)
+    known = KnownNegatives(negatives["score"], negatives["site"])
     with ai.open_stream("live", alpha=0.2) as stream:
         for case, level in zip(cases.itertuples(), expected["level"], strict=True):
             evidence = known.evidence(case.score, case.site)
             assert stream.test(case.id, evidence, {"site": case.site}).level == level
     cases.to_csv("cases.csv", index=False)
-    NEGATIVES.to_parquet("negatives.parquet")
+    negatives.to_parquet("negatives.parquet")
     command = ("screen", "cases.csv", "negatives.parquet", "--strata", "Site", "--alpha", 0.2)
     for more in ([], ["--stream", "s"], ["--stream", "s"]):
         answer = json.loads(cli(*command, *more, "--json").stdout)
         assert [case["level"] for case in answer["cases"]] == expected["level"].tolist()
+    with ai.open_stream("live") as live, ai.open_stream("s") as table:
+        reasons = [each.decision(cases["id"][0]).reason for each in (live, table)]
+    assert reasons == [expected["reason"][0]] * 2
+    assert "no p-value under" in reasons[0]
     assert f"{expected['rejected'].sum()} discoveries among 150" in cli(*command).stdout
 
 
