@@ -26,7 +26,7 @@ class Plan:
         size: The planned units, of the arm and its control together.
         days: The planned days. With a size too, the plan is met when either is.
         longest: A promising test may run to this multiple of its plan.
-        win_worth: What one real win is worth, in multiples of the planned traffic. An arm is
+        win_worth: What one real win is worth, in typical experiments' planned traffic. An arm is
             stopped when going on would cost more than it is likely to bring. With None, no arm is
             stopped before its plan.
         min_size: No verdict comes before this many units, even if the days have passed. By
@@ -54,7 +54,7 @@ class Plan:
         if self.days is not None:
             self._check("days", math.ulp(0), math.inf, "above 0")
         if self.win_worth is not None:
-            self._check("win_worth", 1, math.inf, "1 or more, in multiples of the planned traffic")
+            self._check("win_worth", 1, math.inf, "1 or more, in planned experiments' traffic")
         if self.min_size is not None:
             self._check("min_size", 0, math.inf, "0 or more")
         self._check_reachable("min_size", self.min_size, self.size, "units")

@@ -17,9 +17,11 @@ class Prior(NamedTuple):
         harm: The chance of a real harm.
         shift: The median size of either, in standard errors at the planned size.
         spread: The standard deviation of that size's logarithm.
+        cost: What its planned traffic counts for, as a multiple of a typical experiment's.
     """
 
     gain: float = 0.15
     harm: float = 0.1
     shift: float = 2.5
     spread: float = 0.6
+    cost: float = 1.0

@@ -39,7 +39,7 @@ def fill_in(table: Floats, plan: Plan, level: float, prior: Prior) -> None:
     drifts = prior.shift * math.sqrt(plan.longest) * np.exp(prior.spread * QUANTILES)
     np.minimum(drifts, _LARGEST_DRIFT, out=drifts)
     win_line = -special.ndtri(level * _LINE_SHARES)
-    cost = plan.longest / (plan.win_worth or OVERTIME_WORTH)
+    cost = prior.cost * plan.longest / (plan.win_worth or OVERTIME_WORTH)
     first_stop = 0.0 if plan.win_worth else 1 / plan.longest
     first_verdict = EARLIEST / plan.longest
     if plan.min_size is not None:
