@@ -3,31 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from alphainvest.tables.columns import column_key, find_column, matching_columns
+from alphainvest.tables.columns import find_column as find_column
+from alphainvest.tables.columns import matching_columns as matching_columns
 from alphainvest.tables.read import read_table
-from alphainvest.tables.times import parse_time_columns, parse_times, serial_dates
-from alphainvest.tables.values import numbers_or_labels, parse_numbers
-from alphainvest.tables.write import atomic_path, check_output, write_table
+from alphainvest.tables.times import parse_times as parse_times
+from alphainvest.tables.values import numbers_or_labels as numbers_or_labels
+from alphainvest.tables.values import parse_numbers as parse_numbers
+from alphainvest.tables.write import atomic_path as atomic_path
+from alphainvest.tables.write import check_output as check_output
+from alphainvest.tables.write import write_table
 
 if TYPE_CHECKING:
     from alphainvest.inputs.files import as_in_file, read_tests
 
-__all__ = [
-    "as_in_file",
-    "atomic_path",
-    "check_output",
-    "column_key",
-    "find_column",
-    "matching_columns",
-    "numbers_or_labels",
-    "parse_numbers",
-    "parse_time_columns",
-    "parse_times",
-    "read_table",
-    "read_tests",
-    "serial_dates",
-    "write_table",
-]
+__all__ = ["as_in_file", "read_table", "read_tests", "write_table"]
 
 
 def __getattr__(name: str) -> Any:

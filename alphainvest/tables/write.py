@@ -40,7 +40,19 @@ _HARMLESS = r"^[+\-][\d.,]*([eE][+\-]?\d+)?%?$"
 
 
 def write_table(frame: pd.DataFrame, path: "str | os.PathLike[str]") -> None:
-    """Write the columns in the format that the name ends with. "-" is CSV on standard output."""
+    """Write a frame's columns to a file, which appears whole or not at all.
+
+    Args:
+        frame: The table. Its index is not written.
+        path: A name that ends in .csv, .tsv, .xlsx, .parquet, .jsonl or .json, and then perhaps
+            .gz; or "-" for CSV on standard output.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     write_table(pd.DataFrame({"id": ["a"], "p_value": [0.5]}), f"{folder}/tests.csv")
+    ...     Path(folder, "tests.csv").read_text().split()
+    ['id,p_value', 'a,0.5']
+    """
     if path == "-":
         sys.stdout.flush()
         _write_delimited(frame, sys.stdout.buffer)
@@ -173,6 +185,9 @@ def _json_objects(frame: pd.DataFrame, ending: str) -> Iterator[bytes]:
 
 
 def _json_values(column: Column) -> Column:
+    if pa.types.is_duration(column.type):  # In seconds, as in the commands' and service's answers.
+        microseconds = column.cast(pa.duration("us"), safe=False).cast(pa.int64())
+        column = pc.divide(microseconds.cast(pa.float64(), safe=False), 1e6)
     if pa.types.is_floating(column.type):
         return pc.if_else(pc.is_finite(column), column, None).cast(pa.string())
     if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):

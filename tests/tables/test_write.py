@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from alphainvest import InputError, LimitError
+from alphainvest.serialise import to_json
 from alphainvest.tables import atomic_path, parse_times, read_table, write_table
 
 FORMATS = ["csv", "tsv", "csv.gz", "parquet", "jsonl", "json", "xlsx"]
@@ -88,3 +89,9 @@ def test_a_replaced_file_stays_as_private_as_it_was(tmp_path):
 def test_a_bad_name_is_explained(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         write_table(pd.DataFrame({"n": [1]}), tmp_path / name)
+
+
+def test_a_duration_is_in_seconds_in_a_file_as_in_an_answer(tmp_path):
+    frame = pd.DataFrame({"age": pd.to_timedelta(["90.5s", None])})
+    write_table(frame, tmp_path / "a.json")
+    assert (tmp_path / "a.json").read_bytes() == to_json(frame) == b'[{"age":90.5},{"age":null}]'
