@@ -102,7 +102,9 @@ def analyse(
     if (lazy := sources.as_lazy(data)) is not None:
         header = open_sheet(lazy.header(), numbered=lazy.row is not None)
         if (layout or layouts.layout_of(header)) == "units" and not lazy.has_p_values():
-            return job.of_units(header, lazy.units)
+            from alphainvest.ab.in_engine import EngineUnits
+
+            return job.of_units(header, partial(EngineUnits, lazy.table, row=lazy.row))
         data = lazy.fetch()
     frame = as_frame(data)
     if frame.empty:

@@ -131,7 +131,7 @@ class Contrasts:
         return np.where(sign > 0, self.table, self.table[_SWAPPED])
 
     def _bend_facing(self, sign: Floats) -> Floats:
-        return np.where(sign > 0, self.bend[0], self.bend[1])
+        return np.asarray(np.where(sign > 0, self.bend[0], self.bend[1]))
 
 
 def of_means(

@@ -16,6 +16,7 @@ from alphainvest.ab import repeats
 from alphainvest.ab.columns import Sheet
 from alphainvest.ab.names import natural
 from alphainvest.ab.ranks import Histogram
+from alphainvest.ab.sources import fetch
 from alphainvest.ab.sums import Sums, multiply
 from alphainvest.ab.totals import Floats, Indices
 from alphainvest.ab.units import Request
@@ -29,14 +30,7 @@ _MOST_CANCELLED = 1e4
 """If a group's squares are this many times its spread, they are summed again about its minimum."""
 
 _IDS_CHECKED = 1_000_000
-_IDS_SEEN = 100_000
-
-
-def fetch(table: Lazy) -> pd.DataFrame:
-    """Run a query."""
-    if table.implementation.is_polars():
-        return table.collect(engine="streaming").to_pandas()
-    return table.collect().to_pandas()
+_ROWS_SEEN = 100_000
 
 
 class EngineUnits:
@@ -66,10 +60,9 @@ class EngineUnits:
         for name in request.variables:
             if name in flags:
                 word = _word(name)
-                value = nw.when(word.is_in(_YES + _NO)).then(word.is_in(_YES).cast(nw.Int32))
-                values[name] = value.cast(nw.Float64)
+                values[name] = nw.when(word.is_in(_YES + _NO)).then(_as_number(word.is_in(_YES)))
             elif self.types[name] == nw.Boolean:
-                values[name] = nw.col(name).cast(nw.Int32).cast(nw.Float64)
+                values[name] = _as_number(nw.col(name))
             elif self._is_number(name):
                 values[name] = nw.col(name).cast(nw.Float64)
             else:
@@ -95,13 +88,13 @@ class EngineUnits:
         """Columns of text that holds nothing but yes and no, or true and false."""
         text = [name for name in columns if self.types[name] in (nw.String, nw.Categorical)]
         # The first rows rule out nearly every other column, at no cost.
-        for part in (self.table.head(_IDS_SEEN), self.table):
+        for part in (self.table.head(_ROWS_SEEN), self.table):
             if not text:
                 break
             counts = {}
             for at, name in enumerate(text):
-                counts[f"yes{at}"] = _word(name).is_in(_YES + _NO).cast(nw.Int64).sum()
-                counts[f"all{at}"] = (_word(name) != "").cast(nw.Int64).sum()
+                counts[f"yes{at}"] = _as_number(_word(name).is_in(_YES + _NO)).sum()
+                counts[f"all{at}"] = _as_number(_word(name) != "").sum()
             found = fetch(part.select(**counts)).astype(float).iloc[0]
             text = [n for at, n in enumerate(text) if 0 < found[f"yes{at}"] == found[f"all{at}"]]
         return text
@@ -127,8 +120,9 @@ class EngineGroups:
         if self._lost_digits():
             self._add_up(centred=True)
         found = self._found[list(labels.values())].set_axis(list(labels), axis=1)
-        flags = {name: "boolean" for name in labels if units.types[name] == nw.Boolean}
-        self.labels = found.astype(flags).set_axis(pd.Index(self._found["row"], name="row"))
+        types = dict.fromkeys(found.select_dtypes("string"), "str")
+        types |= {name: "boolean" for name in labels if units.types[name] == nw.Boolean}
+        self.labels = found.astype(types).set_axis(pd.Index(self._found["row"], name="row"))
 
     def histograms(self, column: str) -> list[Histogram]:
         """Each group's distinct values, and their units."""
@@ -172,29 +166,29 @@ class EngineGroups:
 
     def _add_up(self, centred: bool) -> None:
         table, aliases = self._table, self._values
+        values = {name: nw.col(alias) for name, alias in aliases.items()}
+        lowest = ["row", *self._carried.values()]
         if centred:
-            least = {f"origin_{alias}": nw.col(alias).min() for alias in aliases.values()}
-            table = table.join(table.group_by(self._by).agg(**least), on=self._by, how="left")
-        else:
-            table = table.with_columns(**{f"origin_{a}": nw.lit(0.0) for a in aliases.values()})
-        values = {name: nw.col(a) - nw.col(f"origin_{a}") for name, a in aliases.items()}
+            origins = {f"origin_{alias}": nw.col(alias).min() for alias in aliases.values()}
+            table = table.join(table.group_by(self._by).agg(**origins), on=self._by, how="left")
+            values = {name: x - nw.col(f"origin_{aliases[name]}") for name, x in values.items()}
+            lowest += origins
         products = multiply(values, self._request.terms)
         summed = {f"term{at}": product for at, product in enumerate(products.values())}
         for name in self._request.binary:
             value = nw.col(aliases[name])
-            summed[f"graded_{aliases[name]}"] = ((value != 0) & (value != 1)).cast(nw.Int32)
-        lowest = ["row", *self._carried.values(), *(f"origin_{a}" for a in aliases.values())]
-        query = (
-            table.with_columns(**summed)
-            .group_by(self._by)
-            .agg(
-                *(nw.col(name).sum() for name in summed),
-                *(nw.col(name).min() for name in lowest),
-                *(nw.col(name).count() for name in aliases.values()),
-                units=nw.len(),
-            )
+            summed[f"graded_{aliases[name]}"] = _as_number((value != 0) & (value != 1))
+        groups = table.with_columns(**summed).group_by(self._by)
+        query = groups.agg(
+            *(nw.col(name).sum() for name in summed),
+            *(nw.col(name).min() for name in lowest),
+            *(nw.col(alias).count() for alias in aliases.values()),
+            units=nw.len(),
         )
-        self._found = self._in_order(fetch(query))
+        found = self._in_order(fetch(query))
+        if not centred:
+            found = found.assign(**{f"origin_{alias}": 0.0 for alias in aliases.values()})
+        self._found = found
         self.sums = self._read_sums()
 
     def _in_order(self, found: pd.DataFrame) -> pd.DataFrame:
@@ -237,6 +231,11 @@ class EngineGroups:
         return found[self._by].merge(groups, how="left")["group"].to_numpy()
 
 
+def _as_number(flag: nw.Expr) -> nw.Expr:
+    """PostgreSQL casts a boolean to no other type than this integer."""
+    return flag.cast(nw.Int32).cast(nw.Float64)
+
+
 def _word(column: str) -> nw.Expr:
     return nw.col(column).cast(nw.String).str.strip_chars().str.to_lowercase()
 
@@ -247,7 +246,9 @@ def _some_units(table: Lazy, share: float) -> Lazy:
     if table.collect_schema()[repeats.UNIT].is_integer():
         # Ids often go up in tens, or in powers of two.
         return table.filter(unit % (10 * int(0.1 / share) + 3) == 0)
-    seen = table.select(unit).head(_IDS_SEEN).sort(repeats.UNIT)
-    lowest = seen.head(max(int(share * _IDS_SEEN), 2))
-    ends = fetch(lowest.select(low=unit.min(), high=unit.max())).to_dict("records")[0]
-    return table.filter(unit.is_between(nw.lit(ends["low"]), nw.lit(ends["high"])))
+    ending = unit.cast(nw.String).str.tail(2)
+    seen = table.select(ending=ending).head(_ROWS_SEEN)
+    found = fetch(seen.group_by("ending").agg(rows=nw.len())).sort_values("ending")
+    before = found["rows"].cumsum() - found["rows"]
+    chosen = found["ending"][before < share * found["rows"].sum()]
+    return table.filter(ending.is_in(chosen.tolist()))

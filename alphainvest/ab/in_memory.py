@@ -109,6 +109,14 @@ class FrameGroups:
         return Sums(count, origin, sums, binary)
 
 
+def spells_numbers(cells: "pd.Series[Any]") -> bool:
+    """Whether a column of text holds numbers, perhaps with a few bad cells."""
+    try:
+        return numbers_or_labels(cells) is not cells
+    except InputError:
+        return True
+
+
 def _groups(frame: pd.DataFrame, keys: list[str]) -> tuple[Indices, Indices]:
     """Each row's group, in order of appearance, and each group's first row."""
     distinct: Sized
@@ -131,11 +139,7 @@ def _sample(size: int) -> Indices | slice:
 
 
 def _is_measurable(cells: "pd.Series[Any]") -> bool:
-    try:
-        return pd.api.types.is_numeric_dtype(numbers_or_labels(flags_as_numbers(cells)))
-    except InputError:
-        # Numbers with a few bad cells, which are reported by experiment when they are read.
-        return True
+    return pd.api.types.is_numeric_dtype(flags_as_numbers(cells)) or spells_numbers(cells)
 
 
 def _as_numbers(cells: "pd.Series[Any]") -> NDArray[Any]:

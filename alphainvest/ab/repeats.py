@@ -5,6 +5,7 @@ from typing import Any
 import narwhals as nw
 import pandas as pd
 
+from alphainvest.ab.sources import fetch
 from alphainvest.ab.totals import Indices
 
 EXPERIMENT, UNIT, ARM, ROW = "experiment", "unit", "arm", "position"
@@ -38,18 +39,18 @@ def describe(table: "nw.LazyFrame[Any]", unit: str, least: str = "") -> dict[Any
         kinds=nw.len(), one=nw.col(ARM).min(), other=nw.col(ARM).max()
     )
     crossed = nw.col("one").str.to_lowercase() != nw.col("other").str.to_lowercase()
-    differs = (nw.col("kinds") > 1).cast(nw.Int64)
+    differs = (nw.col("kinds") > 1).cast(nw.Int32)
     arms = nw.concat_str([nw.col("one"), nw.col("other")], separator=" and ")
     name = nw.col(UNIT).cast(nw.String)
     units = repeated.join(variety, on=keys).with_columns(
-        kind=differs + crossed.fill_null(False).cast(nw.Int64),
+        kind=differs + crossed.fill_null(False).cast(nw.Int32),
         name=name,
         where=nw.concat_str([name, arms], separator=" is in "),
     )
     found = units.group_by(EXPERIMENT, "kind").agg(
         nw.col("rows").sum(), nw.col("last", "name", "where").min(), units=nw.len()
     )
-    kinds = found.collect().to_pandas().sort_values("kind").to_dict("records")
+    kinds = fetch(found).sort_values("kind").to_dict("records")
     return {kind[EXPERIMENT]: _message(kind, unit, least) for kind in kinds}
 
 

@@ -49,7 +49,7 @@ def bends(count: Floats, variance: Floats, skewness: Floats, unpooled: Floats) -
     noise = np.sqrt(6) / count.min(axis=0)
     sides = np.array([[1.0], [-1.0]])
     gain = np.clip(np.minimum(sides * common, sides * own - noise), 0, _LARGEST_GAIN)
-    return np.where(sides * common < 0, sides * common, gain)
+    return np.asarray(np.where(sides * common < 0, sides * common, gain))
 
 
 def straighten(t: Floats, bend: Floats) -> Floats:

@@ -1,16 +1,16 @@
 """Tables that stay where they are until their aggregates are asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from alphainvest.ab.columns import Sheet
-from alphainvest.ab.units import Units
+from alphainvest.errors import InputError
 from alphainvest.tables.columns import column_key
 
 if TYPE_CHECKING:
-    from alphainvest.ab.in_engine import Lazy
+    import narwhals as nw
 
 _ENGINES = ("narwhals", "polars", "duckdb", "_duckdb", "ibis", "dask", "pyspark", "sqlframe")
 
@@ -22,10 +22,12 @@ class LazyTable:
     Attributes:
         table: Its query.
         row: The column that numbers its rows from 1, if it has an order.
+        read: Reads all its rows, if that is not for the engine to do.
     """
 
-    table: "Lazy"
+    table: "nw.LazyFrame[Any]"
     row: str | None = None
+    read: Callable[[], pd.DataFrame] | None = None
 
     def header(self) -> pd.DataFrame:
         """Its columns, with no rows."""
@@ -36,17 +38,19 @@ class LazyTable:
         """Whether it may hold tests that were run elsewhere."""
         return any("pvalue" in column_key(name) for name in self.header().columns)
 
-    def units(self, sheet: Sheet) -> Units:
-        """As a table of units, whose header is `sheet`."""
-        from alphainvest.ab.in_engine import EngineUnits
-
-        return EngineUnits(self.table, sheet, self.row)
-
     def fetch(self) -> pd.DataFrame:
         """All its rows."""
-        from alphainvest.ab.in_engine import fetch
+        return fetch(self.table) if self.read is None else self.read()
 
-        return fetch(self.table if self.row is None else self.table.drop(self.row))
+
+def fetch(table: "nw.LazyFrame[Any]") -> pd.DataFrame:
+    """Run a query."""
+    options: dict[str, Any] = {"engine": "streaming"} if table.implementation.is_polars() else {}
+    try:
+        return table.collect(**options).to_pandas()
+    except Exception as error:  # each engine has errors of its own
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"the table's query failed: {type(error).__name__}: {reason}") from error
 
 
 def as_lazy(data: Any) -> LazyTable | None:

@@ -86,6 +86,9 @@ def ab(
     column: Annotated[
         list[str] | None, _option("ROLE=NAME", "A column's role, as in arm=cell. Repeat for more.")
     ] = None,
+    table: Annotated[
+        str | None, _option("NAME", "Add up this table's units inside the database FILE.")
+    ] = None,
     layout: Annotated[str | None, _option("units|arms|pairs", "What a row is.")] = None,
     context: ContextColumns = None,
     rule: RuleName = None,
@@ -103,14 +106,16 @@ def ab(
     from alphainvest import tables
     from alphainvest.ab import analyse
     from alphainvest.ab.columns import LABELS
+    from alphainvest.ab.scanning import scan
     from alphainvest.inputs.platforms import TEXT_COLUMNS
 
     reading.check_out(out, file, json)
     columns = _pairs(column or [], "ROLE=NAME")
     labels = [columns[role] for role in ("experiment", "arm", "metric") if role in columns]
-    results = analyse(
-        options.read_table(file, [*LABELS, *TEXT_COLUMNS, *labels]),
-        split_names(metrics),
+    read = partial(options.read_table, file, [*LABELS, *TEXT_COLUMNS, *labels])
+    analysis = partial(
+        analyse,
+        metrics=split_names(metrics),
         guardrails=split_names(guardrails),
         covariates=_pairs(covariate or [], "METRIC=COLUMN"),
         rank=split_names(rank),
@@ -131,6 +136,10 @@ def ab(
         day_first=options.day_first,
         plain=plain,
     )
+    if table is not None and options.query is not None:
+        raise InputError("give --table or --query, not both")
+    with scan(file, read, table) as data:
+        results = analysis(data)
     settings = rule_settings(rule, alpha, seed, option)
     decisions = _decide(results, stream, storage, stagger, settings)
     if out:
