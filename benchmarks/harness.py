@@ -1,6 +1,7 @@
 """Time our code beside a peer or a floor, in the same run."""
 
 import argparse
+import compileall
 import subprocess
 import sys
 import time
@@ -9,6 +10,10 @@ from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 COMMAND = [sys.executable, "-m", "alphainvest"]
+
+# An installed package has its bytecode, as the peers do. A checkout may not.
+for package in ("alphainvest", "storage"):
+    compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 def scale() -> float:

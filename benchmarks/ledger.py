@@ -124,6 +124,17 @@ def bulk(label, url, engine, count):
     )
 
 
+def with_many_running(label, url, count):
+    jobs = {}
+    for running in (10, count):
+        stream = ai.open_stream(f"running-{running}", url, "paced")
+        stream.start_group("open", range(running))
+        jobs[running] = decide_next(stream, 300, False)
+    seconds = in_turns(jobs, 300)
+    job = f"{label}: a decision with {count:,} running"
+    harness.report(job, seconds[count], "the same with 10", seconds[10], 0.8)
+
+
 def growth(label, url, count, folder):
     for name, size in (("short", 1000), ("long", count)):
         with ai.open_stream(name, url, "saffron") as stream:
@@ -146,14 +157,24 @@ def growth(label, url, count, folder):
 
 
 def cold_starts(url):
-    pandas = harness.best_time(lambda: harness.run([sys.executable, "-c", "import pandas"]), 7)
-    for job, arguments, target in (
-        ("--help", lambda: ["--help"], 4 / 3),
-        ("test", lambda: ["test", "saffron", str(next(_ids)), "0.5", "--storage", url], None),
-        ("status", lambda: ["status", "contextual", "--storage", url], None),
-    ):
-        ours = harness.best_time(lambda: harness.run([*harness.COMMAND, *arguments()]), 7)  # noqa: B023
-        harness.report(f"alphainvest {job}", ours, "python -c 'import pandas'", pandas, target)
+    floor = "import sqlalchemy, numpy"
+    numbers = {name: itertools.count() for name in ("test", "start", "finish")}
+
+    def command(name, stream, *rest):
+        test = [f"{'cold' if name == 'test' else 'open'}-{next(numbers[name])}"] if rest else []
+        harness.run([*harness.COMMAND, name, stream, *test, *rest, "--storage", url])
+
+    jobs = {
+        floor: lambda: harness.run([sys.executable, "-c", floor]),
+        "test": lambda: command("test", "contextual", "0.5", "-c", "team=cart"),
+        "start": lambda: command("start", "contextual", "-c", "team=cart"),
+        "finish": lambda: command("finish", "contextual", "0.5"),
+        "status": lambda: command("status", "contextual"),
+    }
+    times = [[harness.best_time(job, 1) for job in jobs.values()] for _ in range(7)]
+    seconds = dict(zip(jobs, np.min(times, axis=0), strict=True))
+    for name in list(jobs)[1:]:
+        harness.report(f"alphainvest {name}", seconds[name], floor, seconds[floor], 1 / 2)
 
 
 def main():
@@ -171,6 +192,7 @@ def main():
             single_decisions(label, url, engine)
             for count in (1000, round(100_000 * scale)):
                 bulk(label, url, engine, count)
+            with_many_running(label, url, 99_000)
             growth(label, url, round(1_000_000 * scale), folder)
         cold_starts(urls["SQLite"])
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from alphainvest.context.encoding import RANGES, Cells, Encoding, Key
 from alphainvest.context.table import Context
@@ -13,7 +13,8 @@ from alphainvest.rules.events import Ints
 
 _MOST_KEYS = 10
 _MOST_LABELS = 12
-_QUANTILES = ndtr(np.array([-np.inf, -1.1, -0.4, 0.4, 1.1]))
+_CUTS = np.array([-np.inf, -1.1, -0.4, 0.4, 1.1])
+"""Where a number's ranges begin, as normal scores."""
 
 
 class Crossing:
@@ -68,8 +69,9 @@ def _coarsen(key: Key, counts: Ints) -> Key:
     """The key with at most five ranges, and its commonest labels."""
     numbers, labels = np.split(counts[RANGES:], [len(key.starts)])
     starts = key.starts
-    if len(starts) > len(_QUANTILES):
+    if len(starts) > len(_CUTS):
         below = (numbers.cumsum() - numbers / 2) / numbers.sum()
-        starts = starts[np.unique(np.searchsorted(below, _QUANTILES).clip(max=len(starts) - 1))]
+        cuts = np.searchsorted(below, scipy.special.ndtr(_CUTS))
+        starts = starts[np.unique(cuts.clip(max=len(starts) - 1))]
     common = sorted(np.argsort(-labels, kind="stable")[:_MOST_LABELS].tolist())
     return Key(key.name, starts, [key.labels[index] for index in common])

@@ -5,12 +5,12 @@ Only the order of a key's numbers matters, so scale, skew and outliers do not.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri
 
 from alphainvest.context.table import Context
 from alphainvest.rules.events import Floats, Ints
@@ -22,8 +22,6 @@ MISSING, UNKNOWN, RANGES = range(3)
 """A key's cells: no value, a value unlike any that was fitted, then its ranges, then its labels."""
 
 _BINS = 64
-# Narrower in the tails, where effects tend to be.
-_QUANTILES = ndtr(1.25 * ndtri(np.arange(1, _BINS) / _BINS))
 _REPEATS = 3
 """Numbers that occur this often on average may be codes, so each value gets its own cell."""
 
@@ -54,7 +52,9 @@ class Key:
         numbers = numbers[: np.searchsorted(numbers, np.inf)] + 0.0
         starts = _distinct(numbers)
         if len(starts) > max(_BINS, len(numbers) / _REPEATS):
-            ranks = (_QUANTILES * len(numbers)).astype(np.int64)
+            # Narrower in the tails, where effects tend to be.
+            quantiles = scipy.special.ndtr(1.25 * scipy.special.ndtri(np.arange(1, _BINS) / _BINS))
+            ranks = (quantiles * len(numbers)).astype(np.int64)
             starts = _distinct(np.concatenate([numbers[:1], numbers[ranks]]))
         return cls(context.keys[column], starts, sorted(labels[code] for code in used))
 
@@ -124,7 +124,7 @@ def _find_labels(key: Key, codes: Cells, labels: Sequence[str], offset: int, cel
     cells[rows] = np.array([offset + known.get(label, UNKNOWN) for label in labels])[codes]
 
 
-@compile_lazily
+@partial(compile_lazily, work=lambda *arrays: arrays[-1].size)
 def _find_ranges(
     numbers: Floats, codes: Cells, columns: Ints, offsets: Ints, counts: Ints, starts: Floats,
     cells: Cells,

@@ -1,7 +1,7 @@
 """The distribution of a p-value, as a mixture of shifted z-tests that one score tilts."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from alphainvest.context.masking import Seen
 from alphainvest.rules.events import Floats
@@ -26,13 +26,13 @@ def weights(logits: Floats, score: Floats) -> Floats:
 
 def cdf(p_value: Floats) -> Floats:
     """Each component's chance of a p-value at most this, along a new last axis."""
-    chance: Floats = ndtr(ndtri(p_value)[..., None] + SHIFTS)
+    chance: Floats = scipy.special.ndtr(scipy.special.ndtri(p_value)[..., None] + SHIFTS)
     return chance
 
 
 def density(p_value: Floats) -> Floats:
     """Each component's density, along a new last axis. The ends are blunted, for p of 0 and 1."""
-    z = -ndtri(np.clip(p_value, 1e-15, 0.999))
+    z = -scipy.special.ndtri(np.clip(p_value, 1e-15, 0.999))
     ratio: Floats = np.exp(z[..., None] * SHIFTS - SHIFTS**2 / 2)
     return ratio
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import orjson
@@ -16,7 +17,7 @@ from alphainvest.rules.events import Floats, Ints
 from alphainvest.rules.steps import compile_lazily
 
 
-@compile_lazily
+@partial(compile_lazily, work=lambda cells, effects, table, scores, terms: cells.size + len(scores))
 def _score(cells: Cells, effects: Floats, table: Floats, scores: Floats, terms: Floats) -> None:
     """Add each test's effects to its score, and copy the table's row to its terms, if any."""
     for key in range(len(cells)):

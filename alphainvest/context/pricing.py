@@ -16,8 +16,6 @@ _INNER_WINDOWS = [(0.25, 0.5), (0.1, 0.3), (0.25, 0.75), (0.05, 0.2)]
 _LEVELS = np.geomspace(1e-9, 0.5, 60)
 _PLACES = np.arange(len(_LEVELS))
 _LOG_PRICES = np.linspace(-4, 17, 64)
-_DENSITY = mixture.density(_LEVELS).T * mixture.EFFECTS[:, None]
-_CDF = mixture.cdf(_LEVELS).T
 
 _EVEN_SHARE = 0.02
 """The weight that a test keeps however hopeless it looks."""
@@ -82,12 +80,13 @@ def _break_even(market: Market, weights: Floats, cost: Floats, share: Floats) ->
 
     A level is ideal where the density of true effects, per unit of cost, falls to the price.
     """
-    gain = np.log(weights @ _DENSITY / cost[:, None] + 1e-300)
+    density = mixture.density(_LEVELS).T * mixture.EFFECTS[:, None]
+    gain = np.log(weights @ density / cost[:, None] + 1e-300)
     used = share > 0
     place = _crossings(gain[used], _LOG_PRICES)
     place = np.minimum(place, np.interp(np.log(market.highest), np.log(_LEVELS), _PLACES))
     below = np.minimum(place.astype(np.int64), len(_LEVELS) - 2)
-    found = np.log(weights[used] @ _CDF)
+    found = np.log(weights[used] @ mixture.cdf(_LEVELS).T)
     start = np.take_along_axis(found, below, 1)
     found = np.exp(start + (place - below) * (np.take_along_axis(found, below + 1, 1) - start))
     thrift = np.log(market.alpha * share[used] @ found / ((share * cost)[used] @ _level(place)))

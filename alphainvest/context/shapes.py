@@ -4,7 +4,7 @@ import itertools
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from alphainvest.context.encoding import RANGES, Cells, Encoding
 from alphainvest.rules.events import Floats, Ints
@@ -36,10 +36,10 @@ def cell_shapes(encoding: Encoding, cells: Cells) -> Floats:
         if len(key.starts) > 1:
             own = slice(offset + RANGES, offset + RANGES + len(key.starts))
             share = counts[own] / counts[own].sum()
-            z = ndtri(np.clip(share.cumsum() - share / 2, 0.002, 0.998))
+            z = scipy.special.ndtri(np.clip(share.cumsum() - share / 2, 0.002, 0.998))
             z -= share @ z
             shapes[own, 0] = z / np.sqrt(max(share @ z**2, 0.1))
-            curves = np.cos(ndtr(z / 1.3)[:, None] * _FREQUENCIES[: len(z) - 2])
+            curves = np.cos(scipy.special.ndtr(z / 1.3)[:, None] * _FREQUENCIES[: len(z) - 2])
             shapes[own, 1 : 1 + curves.shape[1]] = curves - share @ curves
     return shapes
 

@@ -38,7 +38,8 @@ def share(schedule: Floats, j: int) -> float:
     elif shape == SAFFRON:
         value = 0.4374901658 / j**1.6
     elif shape == DEPENDENT_LORD:
-        value = 0.139307 / (j * math.log(max(j, 2)) ** 3)
+        log = math.log(max(j, 2))
+        value = 0.139307 / (j * (log * log * log))
     elif shape == FLAT:
         value = 1.0
     else:

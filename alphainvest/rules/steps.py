@@ -7,82 +7,26 @@ The steps are plain functions on the rule's constants and state:
     abandon(constants, state, position, terms, level, stake)
 """
 
-import functools
-import hashlib
-import inspect
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
-from numba.extending import register_jitable
+from alphainvest.rules.compiling import INTERPRETED_WORK, Step, compile_lazily, step, vector_step
+from alphainvest.rules.events import ABANDON, FINISH, KINDS, START, TEST, Bools, Floats, Ints, Tests
 
-from alphainvest.rules.events import ABANDON, FINISH, KINDS, START, Bools, Floats, Ints, Tests
+__all__ = [
+    "Loop",
+    "Step",
+    "compile_lazily",
+    "keep_stake",
+    "make_loop",
+    "rejects",
+    "step",
+    "vector_step",
+]
 
-Step = Callable[..., Any]
 Loop = Callable[[Floats, Floats, Ints, Tests, Floats], None]
-F = TypeVar("F", bound=Step)
 
-
-def step(function: F) -> F:
-    """Let compiled code call a function, which stays an ordinary function for Python.
-
-    It may not allocate arrays; in return its array arguments cost no reference counting.
-    """
-    return cast(F, register_jitable(_nrt=False, forceinline=True, error_model="numpy")(function))
-
-
-def vector_step(function: F) -> F:
-    """A step whose sums may be taken in any order, so that its loops use vector instructions."""
-    options = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
-    return cast(F, register_jitable(fastmath={"reassoc", "contract"}, **options)(function))
-
-
-def compile_lazily(function: F, *steps: Step) -> F:
-    """Compile a function on its first call, and keep the code on disk where that is possible.
-
-    `steps` are those that it calls through its closure. It may not allocate arrays.
-    """
-
-    @functools.cache
-    def compiled() -> Any:
-        # numba names its cache files after the function, and checks only the file that defines
-        # it. A name made from every source file that it reaches keeps stale code out, and two
-        # processes never write different code to one file.
-        digest = hashlib.sha256(" ".join(each.__qualname__ for each in steps).encode())
-        for path in sorted(_source_files([function, *steps])):
-            digest.update(Path(path).read_bytes())
-        function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:12]}"
-        options = {"nogil": True, "_nrt": False, "error_model": "numpy"}
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
-            return numba.njit(**options)(function)
-
-    def call(*arguments: Any) -> Any:
-        try:
-            return compiled()(*arguments)
-        except OSError:  # A full disk had no room for the code, which is compiled all the same.
-            return compiled()(*arguments)
-
-    return cast(F, call)
-
-
-def _source_files(functions: list[Step]) -> set[str]:
-    """The files of these functions, and of every function that they call by a global name."""
-    seen: set[Any] = set()
-    while functions:
-        function = functions.pop()
-        if inspect.isfunction(function) and function not in seen:
-            seen.add(function)
-            names = function.__code__.co_names
-            found = [function.__globals__.get(name) for name in names]
-            modules = [each for each in found if inspect.ismodule(each)]
-            # A module's constants are compiled in, so its file counts too.
-            seen.update(each for each in modules if each.__name__.startswith("alphainvest."))
-            found += [vars(module).get(name) for module in modules for name in names]
-            functions += [each for each in found if inspect.isfunction(each)]
-    return {file for each in seen if Path(file := inspect.getfile(each)).is_file()}
+_FEW_EVENTS = 50
 
 
 @step
@@ -125,7 +69,7 @@ def make_loop(start: Step, finish: Step, abandon: Step, compiled: bool = True) -
                 abandon(constants, state, position[row], own, level[row], stake[row])
             wealth[i] = state[0]
 
-    run = compile_lazily(apply, start, finish, abandon) if compiled else apply
+    run = compile_lazily(apply, start, finish, abandon, work=_work) if compiled else apply
 
     def loop(constants: Floats, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> None:
         t = tests
@@ -133,3 +77,10 @@ def make_loop(start: Step, finish: Step, abandon: Step, compiled: bool = True) -
             wealth)  # fmt: skip
 
     return loop
+
+
+def _work(constants: Floats, state: Floats, events: Ints, *_: Any) -> int:
+    """The size of a run. Where tests overlap, some rules do much more for each event."""
+    if _FEW_EVENTS < len(events) <= INTERPRETED_WORK and (events % KINDS != TEST).any():
+        return 4 * len(events)
+    return len(events)

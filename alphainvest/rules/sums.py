@@ -15,6 +15,7 @@ A rule's steps pass `constants[OPTIONS:]` as the schedule and `state[BOOK:]` as 
 """
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,8 @@ from alphainvest.rules.gamma import (
     Scheduled,
     share,
 )
-from alphainvest.rules.steps import step, vector_step
+from alphainvest.rules.lanes import sum_of_products
+from alphainvest.rules.steps import step
 
 BOOK = 4
 """A rule's own numbers come before this index of its state, wealth first."""
@@ -174,36 +176,31 @@ def _drop_row(book: Floats, at: int, end: int, width: int) -> None:
     book[_COUNT] -= 1
 
 
-@vector_step
+@step
 def _age(schedule: Floats, vector: Floats, fresh: float) -> float:
     """Tick a vector, take in the amount that now has its first tick, and return the new sum."""
     weights, rates = schedule[TABLE:], schedule[_POWERS + TERMS :]
-    total = 0.0
     if fresh > 0:
         for k in range(TERMS):
             vector[k] = vector[k] * rates[k] + fresh * weights[k]
-            total += vector[k]
     else:
         for k in range(TERMS):
             vector[k] = vector[k] * rates[k] + _FLOOR
-            total += vector[k]
-    return total
+    return sum_of_products((vector,))
 
 
-@vector_step
+@step
 def _read_ahead(schedule: Floats, vector: Floats, ticks: int) -> float:
     """The sum that a vector would have after some more ticks."""
-    total = 0.0
     if ticks >= _BASE**3:
+        total = 0.0
         for k in range(TERMS):
-            total += vector[k] * schedule[_POWERS + TERMS + k] ** float(ticks)
+            total += vector[k] * math.pow(schedule[_POWERS + TERMS + k], ticks * 1.0)
         return total
     low = schedule[_POWERS + ticks % _BASE * TERMS :]
     middle = schedule[_POWERS + (_BASE + ticks // _BASE % _BASE) * TERMS :]
     high = schedule[_POWERS + (2 * _BASE + ticks // _BASE**2) * TERMS :]
-    for k in range(TERMS):
-        total += vector[k] * low[k] * middle[k] * high[k]
-    return total
+    return sum_of_products((vector, low, middle, high))
 
 
 @functools.lru_cache(maxsize=8)
