@@ -29,6 +29,10 @@ power: .venv/.with-dev
 
 torture: .venv/.with-dev
 	$(BIN)/python -m benchmarks.torture
+	for database in sqlite postgresql; do \
+	    $(BIN)/python -m benchmarks.torture --database $$database --host all --restore \
+	        --kills 50 --restarts 1 || exit; \
+	done
 
 .venv/.with-%: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

@@ -2,19 +2,26 @@
 
     python -m benchmarks.torture [--database sqlite] [--writers 8] [--kills 1000] [--restarts 20]
 
-With --no-lock the stream's lock is taken out, and the run must fail.
+Each new writer is forked while a thread reads the stream, and the parent then closes its own
+connections. --host reaches the database as a platform would, and --host all tries every way.
+With --restore the database goes back to an older dump halfway, in which another stream then takes
+this one's key. With --no-lock the stream's lock is taken out, and the run must fail.
 """
 
 import argparse
+import gc
 import itertools
 import json
 import multiprocessing
 import os
 import random
+import sqlite3
+import subprocess
 import sys
 import tempfile
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +30,7 @@ import pandas as pd
 import alphainvest as ai
 from alphainvest_storage import heads, sqlite
 from tests.postgres import Postgres, find_programs
+from tests.storage.hosts import MODES
 
 NAME = "torture"
 
@@ -50,7 +58,7 @@ def job(stream, number):
     return [[answer.id, answer.level, answer.rejected]]
 
 
-def write(stream, folder, writer, done):
+def write(stream, storage, folder, writer, done):
     """Go on from the last job that was answered. Pairs of writers race to send the same tests."""
     answers = os.open(folder / "answers", os.O_WRONLY | os.O_APPEND)
     while True:
@@ -60,19 +68,54 @@ def write(stream, folder, writer, done):
             if "send the same request again" not in str(error):
                 raise
             continue
+        except ai.NotFoundError as error:
+            if "Open it again" not in str(error):
+                raise
+            stream = reopen(storage)
+            continue
         # The newline goes first, so that a line cut by a kill spoils no other.
         os.write(answers, f"\n{json.dumps(lines)}.".encode())
         done[writer] += 1
 
 
-def torment(stream, folder, server, arguments):
+def reopen(storage):
+    while True:
+        with suppress(ai.StorageError):  # the server may be restarting
+            return ai.open_stream(NAME, storage, create=False)
+
+
+@contextmanager
+def reading(stream):
+    """A thread reads the stream for as long as the block lasts, from before it begins."""
+    begun, ended = threading.Event(), threading.Event()
+
+    def read():
+        while not ended.is_set():
+            begun.set()
+            with suppress(ai.StorageError, ai.NotFoundError):
+                stream.history(300, newest_first=True)
+
+    reader = threading.Thread(target=read)
+    reader.start()
+    begun.wait()
+    try:
+        yield
+    finally:
+        ended.set()
+        reader.join()
+
+
+def torment(stream, storage, folder, server, arguments):
     """The number of writers that died by themselves."""
     fork, draw = multiprocessing.get_context("fork"), random.Random(0)
     done = fork.RawArray("q", arguments.writers)
 
     def launch(writer):
-        process = fork.Process(target=write, args=(stream, folder, writer, done), daemon=True)
-        process.start()
+        given = stream, storage, folder, writer, done
+        process = fork.Process(target=write, args=given, daemon=True)
+        with reading(stream):
+            time.sleep(draw.uniform(0, 0.002))
+            process.start()
         return process
 
     def kill(process):
@@ -87,6 +130,8 @@ def torment(stream, folder, server, arguments):
         deadline, before = time.monotonic() + 2, sum(done)
         while sum(done) == before and time.monotonic() < deadline:
             time.sleep(0.005)
+        stream.close()
+        gc.collect()
         time.sleep(draw.uniform(0, 0.1))
         victim = draw.randrange(arguments.writers)
         crashed += kill(writers[victim])
@@ -95,6 +140,22 @@ def torment(stream, folder, server, arguments):
             server.stop()
             server.start()
     return crashed + sum(map(kill, writers))
+
+
+def dump(url, file, server):
+    """Save the database, and return what puts it back while others stay connected."""
+    if server:
+        save = [server.programs / "pg_dump", "--clean", "--table=alphainvest_*", "-f", file, url]
+        subprocess.run(save, check=True)
+        load = [server.programs / "psql", "-1", "-v", "ON_ERROR_STOP=1", "-f", file, url]
+        return lambda: subprocess.run(load, check=True, stdout=subprocess.DEVNULL)
+
+    def copy(source, target):
+        with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+            old.backup(new)
+
+    copy(live := url.removeprefix("sqlite:///"), file)
+    return lambda: copy(file, live)
 
 
 def audit(stream, folder):
@@ -119,34 +180,76 @@ def audit(stream, folder):
     return problems, f"{len(answers):,} answers, {len(history):,} tests, {stream.verify():,} events"
 
 
+def run(host, server, arguments):
+    """One torture in a new database: what is wrong, and how much was checked."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        url = server.new_database() if server else f"sqlite:///{folder / 'ledger.db'}"
+
+        def create(name):
+            ai.open_stream(name, url, arguments.rule, create=True).close()
+
+        create("older")
+        restore = dump(url, folder / "dump", server) if arguments.restore else None
+        create(NAME)
+        storage = url
+        if host == "pgbouncer":
+            storage = stack.enter_context(server.pgbouncer(url))
+        elif host != "url":
+            storage = MODES[arguments.database][host](url)
+            stack.callback(storage.dispose)
+        stream = stack.enter_context(ai.open_stream(NAME, storage))
+
+        def torment_and_audit():
+            (folder / "answers").write_text("")
+            crashed = torment(stream, storage, folder, server, arguments)
+            with ai.open_stream(NAME, url) as stored:
+                problems, checked = audit(stored, folder)
+            return problems + [f"{crashed} writers failed with an error"] * bool(crashed), checked
+
+        problems, checked = torment_and_audit()
+        if restore and not problems:
+            restore()
+            create("newcomer")
+            create(NAME)
+            problems, checked = torment_and_audit()
+            with ai.open_stream("newcomer", url) as newcomer:
+                problems += ["tests went to another stream"] * bool(newcomer.status().tests)
+        return problems, checked
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--database", choices=["postgresql", "sqlite"], default="postgresql")
+    parser.add_argument("--database", choices=list(MODES), default="postgresql")
+    parser.add_argument("--host", default="url", help="url, pgbouncer, an Engine's mode, or all")
     parser.add_argument("--rule", default="contextual")
     parser.add_argument("--writers", type=int, default=8)
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--restarts", type=int, default=20)
+    parser.add_argument("--restore", action="store_true")
     parser.add_argument("--no-lock", action="store_true")
     arguments = parser.parse_args()
+    postgres = arguments.database == "postgresql"
+    hosts = ["url", *["pgbouncer"] * postgres, *MODES[arguments.database]]
+    if arguments.host not in [*hosts, "all"]:
+        parser.error(f"--host is one of: {', '.join(hosts)}, all")
     if arguments.no_lock:
         heads._LOCKED = heads._NAMED
         sqlite._run = lambda connection, statement: None
-    with ExitStack() as stack:
-        folder, server = Path(stack.enter_context(tempfile.TemporaryDirectory())), None
-        (folder / "answers").touch()
-        if arguments.database == "postgresql":
-            server = stack.enter_context(Postgres(find_programs()))
-        # Load and compile everything before the forks, so that a new writer starts at once.
-        with ai.open_stream(NAME, "sqlite://", arguments.rule) as rehearsal:
-            for number in range(60):
-                job(rehearsal, number)
-        storage = server.new_database() if server else folder / "ledger.db"
-        stream = stack.enter_context(ai.open_stream(NAME, storage, arguments.rule, create=True))
-        crashed = torment(stream, folder, server, arguments)
-        problems, checked = audit(stream, folder)
-    problems += [f"{crashed} writers failed with an error"] if crashed else []
-    print(*problems[:10], f"{'FAILED' if problems else 'passed'}: {checked}", sep="\n")
-    sys.exit(bool(problems))
+    # Load and compile everything before the forks, so that a new writer starts at once.
+    with ai.open_stream(NAME, "sqlite://", arguments.rule) as rehearsal:
+        for number in range(60):
+            job(rehearsal, number)
+        rehearsal.history()
+    gc.freeze()
+    failed = False
+    with Postgres(find_programs()) if postgres else nullcontext() as server:
+        for host in hosts if arguments.host == "all" else [arguments.host]:
+            problems, checked = run(host, server, arguments)
+            verdict = f"{'FAILED' if problems else 'passed'}: {host}: {checked}"
+            print(*problems[:10], verdict, sep="\n", flush=True)
+            failed |= bool(problems)
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

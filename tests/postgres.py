@@ -19,7 +19,7 @@ def find_programs():
     """The folder that holds initdb, or None."""
     installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     found = shutil.which("initdb") or (installed and installed[-1])
-    return Path(found).parent if found else None
+    return Path(found).resolve().parent if found else None
 
 
 def free_port():

@@ -13,6 +13,7 @@ from alphainvest.engine.decider import (
     past_in_batch,
 )
 from alphainvest.stream.accounts import terms_of
+from alphainvest.stream.awaitable import off_the_event_loop
 from alphainvest.stream.events import CANCEL, ENDING, MODEL, STARTING, Tally, load, note_step
 from alphainvest.stream.settings import Setup
 from alphainvest.stream.snapshot import Snapshot
@@ -69,7 +70,10 @@ class LoggedModels:
             past = join_pasts(past, past_in_batch(learner, number, batch))
         previous = self.fitted[-1].stored if self.fitted else self._stored(number - 1)
         prior = self._setup.load_prior(self._snapshot)
-        self.fitted.append(fit(learner, number, previous, past, prior.past if prior else None))
+        earlier = prior.past if prior else None
+        self.fitted.append(
+            off_the_event_loop(lambda: fit(learner, number, previous, past, earlier))
+        )
 
     def _stored(self, number: int) -> bytes:
         return self._snapshot.note(note_step(MODEL, number)).data or b""

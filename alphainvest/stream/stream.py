@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from alphainvest.errors import AlphaInvestError, ConflictError, InputError
 from alphainvest.inputs.values import shown
 from alphainvest.records import Decision, Evidence, EvidenceGroup, Progress, Status, Ticket
 from alphainvest.stream import adjustments, checked, search
+from alphainvest.stream.awaitable import AwaitableStream, is_async
 from alphainvest.stream.events import ABANDON, CANCEL, RETRACT, decision, ticket
 from alphainvest.stream.ledger import Ledger, Work
 from alphainvest.stream.operations import Operation
@@ -20,6 +21,8 @@ from alphainvest_storage.schema import Event
 
 if TYPE_CHECKING:
     import pandas as pd
+    from sqlalchemy import Connection
+    from sqlalchemy.orm import Session
 
     from alphainvest.inputs.guards import Trust
 
@@ -94,14 +97,19 @@ class Stream(StreamReader):
             if self.owns_database:
                 self.ledger.database.close()
 
-    def within(self, connection: Any) -> "Stream":
+    @overload
+    def within(self, connection: "Connection | Session") -> "Stream": ...
+    @overload
+    def within(self, connection: Any) -> Any: ...
+    def within(self, connection: Any) -> "Stream | AwaitableStream":
         """This stream, deciding inside your own transaction.
 
         Such a decision is provisional, and holds the stream's lock, until you commit.
         A test that was rolled back must be sent again unchanged.
 
         Args:
-            connection: A SQLAlchemy Connection or Session on the stream's database.
+            connection: A SQLAlchemy Connection or Session on the stream's database. With an
+                AsyncConnection or AsyncSession, await each call.
 
         >>> import sqlalchemy as sa
         >>> engine = sa.create_engine("sqlite://")
@@ -110,6 +118,8 @@ class Stream(StreamReader):
         ...     shared.within(connection).test("exp-1", 0.3).rejected
         False
         """
+        if is_async(connection):
+            return AwaitableStream(connection, self, self.within)
         return Stream(self.ledger.within(connection))
 
     @_sends

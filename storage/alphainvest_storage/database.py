@@ -35,9 +35,10 @@ _gates: weakref.WeakKeyDictionary[sa.Pool, threading.RLock] = weakref.WeakKeyDic
 
 def connect(storage: Any, timeout: float = engines.DEFAULT_TIMEOUT) -> "Database | Joined":
     """The database at a URL, path or Engine, or the transaction of a Connection or Session."""
-    if hasattr(storage, "sync_engine") or hasattr(storage, "sync_session"):
+    async_engine = isinstance(storage, sa.Engine) and storage.dialect.is_async
+    if async_engine or hasattr(storage, "sync_engine") or hasattr(storage, "sync_session"):
         raise InputError(
-            f"storage is an {type(storage).__name__}; give the database's URL, and then "
+            "storage is async; give the database's URL, and then "
             "decide with: await stream.within(connection).test(...)"
         )
     return Joined(storage) if _can_join(storage) else Database(storage, timeout)

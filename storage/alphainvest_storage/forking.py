@@ -23,7 +23,7 @@ _inherited: dict[int, os.stat_result] = {}
 
 def watch(engine: sa.Engine) -> None:
     """Have every fork leave the child without this Engine's pooled connections."""
-    if not engine.dialect.is_async and not addresses.in_memory(engine.url):
+    if not addresses.in_memory(engine.url):
         _engines.add(engine)
 
 

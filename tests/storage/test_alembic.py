@@ -72,7 +72,13 @@ def test_autogenerate_drops_the_hosts_tables_and_not_ours(host, engine, tmp_path
     assert "alphainvest" not in proposed
 
 
-@pytest.mark.parametrize(("before", "reach"), [("pass", "op.get_bind().engine")])
+@pytest.mark.parametrize(
+    ("before", "reach"),
+    [
+        ("pass", "op.get_bind().engine"),
+        ("op.create_table('a', sa.Column('b', sa.Text))", "op.get_bind()"),
+    ],
+)
 def test_a_stream_is_created_inside_a_migration(host, engine, before, reach):
     (host / "one.py").write_text(MIGRATION.format(before=before, storage=reach))
     command.upgrade(Config("alembic.ini"), "head")

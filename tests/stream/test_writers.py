@@ -175,6 +175,14 @@ def test_kills_and_restarts_lose_nothing(storage):
     assert "passed" in result.stdout
 
 
+def test_no_host_loses_anything_in_a_torture_with_a_restore(storage, require):
+    require("pgbouncer")
+    options = "--host=all", "--restore", "--rule=paced", "--kills=2", "--writers=2", "--restarts=0"
+    result = torture(f"--database={storage.partition(':')[0]}", *options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("passed") >= 7
+
+
 def test_the_torture_fails_without_the_lock(storage):
     result = torture(
         f"--database={storage.partition(':')[0]}", "--kills=15", "--rule=paced", "--no-lock"
