@@ -175,7 +175,7 @@ def test_a_stream_keeps_the_run_and_resumes_it(tmp_path):
         patch.setattr(candidates, "_BLOCK_CELLS", 10_000)
         streaming(interrupted(), y, horizon=300, **place)
     with ai.open_stream("genes", tmp_path / "s.db") as stream:
-        assert stream.status().tests == 200
+        assert stream.status().tests == 192
         resumed = streaming(X, y, stream=stream, context=family)
         assert_same_run(resumed, streaming(X, y, context=family))
         assert_same_run(streaming(X, y, **place), resumed)
@@ -226,9 +226,20 @@ def test_mistakes_are_named(settings, message):
         streaming(**{"X": X, "y": y} | settings)
 
 
-def test_a_word_in_a_wide_file_is_named(tmp_path):
+def test_a_product_that_was_given_is_tested_once():
     X, y = wide_data()
-    X.assign(y=y, sample="s").to_csv(tmp_path / "wide.csv", index=False)
-    with pytest.raises(ai.InputError, match="row 2: sample"):
-        paced(WideFile(tmp_path / "wide.csv"), "y")
-    assert paced(WideFile(tmp_path / "wide.csv", exclude=["sample"]), "y").terms == REAL
+    fit = paced("y ~ x11 * x151", X.assign(y=y), products=True)
+    assert fit.tests.index.tolist().count("x11:x151") == 1
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_wide_file_s_words_and_excess_rows_are_named(tmp_path, kind, monkeypatch):
+    X, y = wide_data()
+    path = tmp_path / f"wide.{kind}"
+    getattr(X.assign(y=y, sample="s"), f"to_{kind}")(path, index=False)
+    with pytest.raises(ai.InputError, match=r"row 2: sample|'sample' must hold numbers"):
+        paced(WideFile(path), "y")
+    assert paced(WideFile(path, exclude=["sample"]), "y").terms == REAL
+    monkeypatch.setattr(wide, "MAX_ROWS", 199)
+    with pytest.raises(ai.LimitError, match="199 rows"):
+        paced(WideFile(path, exclude=["sample"]), "y")

@@ -24,6 +24,8 @@ Facts = Mapping[str, float | str]
 
 _BLOCK_CELLS = 250_000
 """A block of this size stays in the processor's cache while it is tested."""
+_SLAB_COLUMNS = 4096
+"""Each column that is being read from Parquet has a buffer, however few its rows."""
 
 
 class Block(NamedTuple):
@@ -123,7 +125,7 @@ def _response(y: Any, family: Family) -> Design:
 
 
 def _width(model: Design) -> int:
-    return int(np.clip(_BLOCK_CELLS // len(model.y), 8, 1024))
+    return int(np.clip(_BLOCK_CELLS // len(model.y), 64, 1024))
 
 
 def _blocks(model: Design, context: _Context) -> Iterator[Block]:
@@ -153,7 +155,8 @@ def _from_file(file: WideFile, y: Any, family: Family, context: Any) -> Candidat
         y = file.read([response])[response]
     model = _response(y, family)
     known = _Context(context, names)
-    parts = parallel.blocks(len(names), SLAB_CELLS // _given_rows(model) + 1)
+    width = min(SLAB_CELLS // _given_rows(model), _SLAB_COLUMNS)
+    parts = parallel.blocks(len(names), max(width, _width(model)))
     slabs = (file.read(names[part]) for part in parts)
     blocks = (block for slab in slabs for block in _blocks(_checked(slab, model), known))
     return Candidates(model, blocks, len(names), whole=False)

@@ -22,7 +22,7 @@ class Model:
         self._columns: list[Floats] = []
         self._spread = np.ones(len(y))
         self._basis = np.full((1, len(y)), 1 / np.sqrt(len(y)))
-        self._residuals = y - y.mean()
+        self._residuals = (y - y.mean()) / y.std()
         self._least_squares = 1e-20 * float(self._residuals @ self._residuals)
         self.add(columns)
 

@@ -103,7 +103,7 @@ def streaming(
             account = accounts.InMemory(**if_new)
         else:
             account = accounts.Stored(stream, run or candidates.model.response)
-        sweep = Sweep(model, account, products)
+        sweep = Sweep(model, account, products, candidates.model.terms)
         done = 0
         for block in candidates.blocks:
             if not done:
