@@ -86,7 +86,7 @@ def wald_statistic(estimate: Floats, covariance: Floats) -> float:
     errors = np.sqrt(np.diag(covariance))
     z = estimate / errors
     correlation = covariance / np.outer(errors, errors)
-    return float(z @ np.linalg.pinv(correlation, hermitian=True) @ z)
+    return float(z @ np.linalg.solve(correlation, z))
 
 
 def clustered_design(X: Any, y: Any, data: Any, cluster: Any) -> tuple[Design, Indices | None]:

@@ -38,7 +38,8 @@ class FirthFit:
 
 def row_variances(log_odds: Floats) -> Floats:
     """The variance of each row's outcome, kept above 0."""
-    return np.asarray(np.maximum(special.expit(log_odds) * special.expit(-log_odds), 1e-12))
+    chance = special.expit(log_odds)
+    return np.asarray(np.maximum(chance * (1 - chance), 1e-12))
 
 
 def _information(basis: Floats, weights: Floats) -> Floats:

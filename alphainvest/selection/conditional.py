@@ -144,14 +144,15 @@ def _tests(
     problem: Problem, chosen: Indices, estimates: _Estimates, noise: Noise, extras: dict[str, Any]
 ) -> dict[str, Any]:
     """The fields of a `Fit`, back on the scale of the columns as given."""
-    estimate, unit_error, below, above = np.array(estimates) / problem.scale[chosen]
+    with_noise = estimates._replace(unit_error=noise.sigma * estimates.unit_error)
+    estimate, std_error, below, above = np.array(with_noise) / problem.scale[chosen]
     doubt = (noise.low / noise.sigma, noise.high / noise.sigma)
     return {
         "design": problem.design,
         "columns": chosen,
         "null": "selected",
         "extras": {**extras, "window_low": estimate - below, "window_high": estimate + above},
-        **truncated_tests(estimate, noise.sigma * unit_error, below, above, doubt),
+        **truncated_tests(estimate, std_error, below, above, doubt),
     }
 
 

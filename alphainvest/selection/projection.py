@@ -22,7 +22,7 @@ _EXCLUDED = 1e100
 
 
 class _Start(NamedTuple):
-    """A sparse fit as a least-squares problem. Coefficients are for the columns as given."""
+    """A sparse fit as a least-squares problem. `coef` is on its Z, and `lasso` on X."""
 
     problem: Problem
     lasso: Floats
@@ -79,7 +79,7 @@ def debiased_lasso(
         node_penalty = 0.0
     scores = node_residuals(problem, node_penalty, progress)
     scores /= np.einsum("ji,ij->j", scores, problem.Z)[:, None]
-    estimate = start.coef + scores @ start.residuals / problem.scale
+    estimate = (start.coef + scores @ start.residuals) / problem.scale
     classical = start.sigma * np.linalg.norm(scores, axis=1)
     sandwich = np.sqrt(problem.n) * (scores * start.residuals).std(axis=1)
     std_error = {"classical": classical, "sandwich": sandwich}.get(
@@ -111,7 +111,7 @@ def _linear_start(
     residuals = problem.y - problem.Z @ coef
     lasso = coef / problem.scale
     settings = {"penalty": size, **noise.settings}
-    return _Start(problem, lasso, lasso, residuals, noise.sigma, noise.df, settings)
+    return _Start(problem, lasso, coef, residuals, noise.sigma, noise.df, settings)
 
 
 def _logistic_start(
@@ -129,6 +129,7 @@ def _logistic_start(
     variance = row_variances(refit.log_odds)
     residuals = (y - special.expit(refit.log_odds)) / np.sqrt(variance)
     weighted = problem.weighted(variance)
+    coef *= weighted.scale
     return _Start(weighted, lasso, coef, residuals, refit.doubt, np.inf, {"penalty": size})
 
 
