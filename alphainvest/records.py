@@ -46,6 +46,7 @@ class Evidence:
         invalid: Why the data cannot be trusted. Streams record such a test and never reject it.
         look: Set if the p-value stays valid however often it is looked at.
         smallest_p_value: The method cannot give a p-value below this.
+        as_released: For a look, the same data under the sequential test of release 0.1.
         bounds: Maps a level to the interval that excludes `null_value` just when p ≤ level.
     """
 
@@ -66,6 +67,7 @@ class Evidence:
     look: Look | None = None
     bounds: Callable[[float], Interval] | None = field(default=None, repr=False, compare=False)
     smallest_p_value: float = 0.0
+    as_released: Callable[[], "Evidence"] | None = field(default=None, repr=False, compare=False)
 
     def interval(self, level: float = 0.05) -> Interval | None:
         """The effect's interval, if the test defines one. A level of 0.05 gives 95% coverage."""

@@ -1,6 +1,6 @@
 """Many tests at once: their p-values, their intervals, and each one as Evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -79,6 +79,7 @@ class Batch:
         progress: For sequential tests, the size as a share of the planned size.
         at_plan: For sequential tests, whether this is the look at the planned end.
         known: The fixed-size p-values, if they have been computed.
+        released: Whether the sequential test is that of release 0.1.
     """
 
     contrasts: Contrasts
@@ -87,12 +88,14 @@ class Batch:
     progress: Floats | None = None
     at_plan: Mask | None = None
     known: Floats | None = None
+    released: bool = False
 
     def take(self, rows: Indices) -> "Batch":
         """Some of the tests."""
         parts = [self.progress, self.at_plan, self.known]
         optional_parts: list[Any] = [None if part is None else part[rows] for part in parts]
-        return Batch(self.contrasts.take(rows), self.sign[rows], self.null[rows], *optional_parts)
+        taken = Batch(self.contrasts.take(rows), self.sign[rows], self.null[rows], *optional_parts)
+        return replace(taken, released=self.released)
 
     @cached_property
     def fixed_p_value(self) -> Floats:
@@ -112,9 +115,10 @@ class Batch:
     @cached_property
     def p_value(self) -> Floats:
         """NaN where there is no estimate."""
-        if self.e_value is None or self.at_plan is None:
+        if self.progress is None or self.at_plan is None:
             return self.fixed_p_value
-        return boundary.p_value(self.fixed_p_value, self.e_value, self.at_plan)
+        sequential = boundary.released_p_value if self.released else boundary.p_value
+        return sequential(self.fixed_p_value, self.progress, self.sign != 0, self.at_plan)
 
     @cached_property
     def relative_effect(self) -> Floats:
@@ -125,7 +129,8 @@ class Batch:
         """Lower and upper bounds, which exclude the null just where p ≤ level."""
         chance = np.clip(level, 1e-100, 1 - 1e-12)
         if self.progress is not None and self.at_plan is not None:
-            chance = boundary.fixed_level(chance, self.progress, self.sign != 0, self.at_plan)
+            fixed_level = boundary.released_level if self.released else boundary.fixed_level
+            chance = fixed_level(chance, self.progress, self.sign != 0, self.at_plan)
         chance = np.where(self.sign == 0, chance / 2, chance)
         # Both ends in one call: the exact test's root finder costs most to set up.
         size = len(chance)

@@ -22,7 +22,7 @@ def look_of(pair: Totals, plan: float, final: bool, batch: Batch, row: int, plai
         label: {name: float(both[at]) for name, both in pair.items() if both[at] == both[at]}
         for at, label in enumerate(("control", "treatment"))
     }
-    design = {
+    design: dict[str, Any] = {
         "planned_size": plan,
         "alternative": ("two-sided", "greater", "less")[int(batch.sign[row])],
         "margin": float(batch.null[row]),
@@ -30,6 +30,8 @@ def look_of(pair: Totals, plan: float, final: bool, batch: Batch, row: int, plai
         "cuped": "covariate_mean" in totals["control"],
         "plain": plain,
     }
+    if not batch.released:
+        design["version"] = 2
     return Look(sum(arm.get("count", 0.0) for arm in totals.values()), final, design, totals)
 
 

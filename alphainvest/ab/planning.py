@@ -11,6 +11,7 @@ from alphainvest.ab.splits import Split, read_split
 from alphainvest.ab.totals import finite
 from alphainvest.errors import InputError
 from alphainvest.records import Ticket
+from alphainvest.stopping.anytime import AT_END
 
 
 def sample_size(
@@ -32,6 +33,11 @@ def sample_size(
         effect: Treatment − control, in the metric's own units.
         rate: The control's rate, for a metric that is 0 or 1.
         std: The standard deviation per unit, for any other metric.
+        power: The wanted chance of detecting the effect.
+        split: The weights of control and treatment, or "equal".
+        alternative: "two-sided", "greater" or "less". An experiment's win is one-sided, so a
+            two-sided plan has more power than it states.
+        margin: The effect under the null.
         sequential: Whether the test will be peeked at. The result is then its `planned_size`.
 
     >>> sample_size(0.05, effect=0.1, std=1.0)
@@ -65,7 +71,21 @@ def detectable_effect(
 ) -> float:
     """The smallest effect that `size` units, in both arms together, detect with `power`.
 
-    It lies above the margin, unless the alternative is "less". See `sample_size` for the rest.
+    It lies above the margin, unless the alternative is "less".
+
+    Args:
+        level: A started test's ticket, or its level.
+        size: The units. For a sequential test, its `planned_size`.
+        rate: The control's rate, for a metric that is 0 or 1.
+        std: The standard deviation per unit, for any other metric.
+        power: The wanted chance of detecting the effect.
+        split: The weights of control and treatment, or "equal".
+        alternative: "two-sided", "greater" or "less".
+        margin: The effect under the null.
+        sequential: Whether the test will be peeked at.
+
+    >>> round(detectable_effect(0.05, size=3142, std=1.0), 3)
+    0.1
     """
     from scipy.optimize import brentq
 
@@ -130,7 +150,11 @@ def _plan(
     if _share(power, "power") <= chance:
         raise InputError(f"power is {power}; it must be above the level, {chance:g}")
     sign, weights = sign_of(alternative), read_split(split, 2)
-    chance /= (1 if sign else 2) * (2 if sequential else 1)
+    if not sign:
+        chance /= 2
+    if sequential:
+        # However often it is looked at, a test has about the power of this share of its level.
+        chance *= AT_END
     return _Plan(
         z_level=-float(special.ndtri(chance)),
         z_power=float(special.ndtri(power)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -117,9 +117,16 @@ class Results:
 
     def as_released(self) -> "Results":
         """With the p-values of release 0.1, which the streams that it stored hold."""
-        if self.as_in_release is None:
-            return self
-        return replace(self, estimates=self.as_in_release(), as_in_release=None)
+        return self._released
+
+    @cached_property
+    def _released(self) -> "Results":
+        results = self
+        if self.as_in_release is not None:
+            results = replace(self, estimates=self.as_in_release(), as_in_release=None)
+        if self.sequential:
+            results = replace(results, tabulator=partial(tabulate, released=True))
+        return results
 
     def evidence_at(self, row: int) -> Evidence:
         """One test, or one look.
@@ -129,6 +136,8 @@ class Results:
         """
         value = {name: column[row] for name, column in self._columns.items()}
         facts = self._facts(row, value)
+        if self.sequential and not self.batch.released:
+            facts["as_released"] = lambda: self.as_released().evidence_at(row)
         if np.isnan(value["p_value"]):
             return Evidence(1.0, e_value=0.0 if self.sequential else None, **facts)
         if not np.isnan(self.batch.contrasts.effect[row]):

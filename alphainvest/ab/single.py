@@ -7,6 +7,7 @@ pandas Series, a named tuple or a database's row.
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -276,6 +277,9 @@ def sequential(
 ) -> Evidence:
     """One look at a running test, from its cumulative data. Send it to `stream.peek`.
 
+    Its own p-value is valid with no memory of earlier looks. A stream has that memory, so it judges
+    the look's totals again, by a test that spends the whole level (docs/stopping.md).
+
     Args:
         control: Its units' values or its aggregates, since the start.
         treatment: The same.
@@ -290,14 +294,22 @@ def sequential(
     False
     """
     question = _Question.of(options, "sequential")
-    totals = _read(control, treatment)
-    plan, size = planned(planned_size), totals["count"].sum(keepdims=True)
+    return _look(_read(control, treatment), planned(planned_size), final, question)
+
+
+def _look(
+    totals: Totals, plan: float, final: bool, question: "_Question", released: bool = False
+) -> Evidence:
+    size = totals["count"].sum(keepdims=True)
     found, problems = compare(totals, question.null, question.plain)
-    batch = Batch(found, question.sign, question.null, size / plan, size >= plan)
+    batch = Batch(found, question.sign, question.null, size / plan, size >= plan, released=released)
     look = look_of(totals, plan, bool(final or size[0] >= plan), batch, 0, question.plain)
     problem = problems[0]
     facts = question.facts(totals, None if problem in adjust.EARLY else problem)
     facts |= {"context": {"planned_size": plan}, "look": look}
+    if not released:
+        unskewed = totals | {"skewness": np.full(2, np.nan)}
+        facts["as_released"] = partial(_look, unskewed, plan, final, question, released=True)
     return too_early(problem, facts) if problem else batch.evidence(0, **facts)
 
 

@@ -41,13 +41,13 @@ class Tabulation:
     passed_over: list[str] = field(default_factory=list)
 
 
-def tabulate(estimates: Estimates) -> Tabulation:
-    """With looks, under the sequential test of `boundary`."""
+def tabulate(estimates: Estimates, released: bool = False) -> Tabulation:
+    """With looks, under the sequential test of `boundary`, or that of release 0.1."""
     every = estimates.table
     looks = _select_looks(estimates) if estimates.has_looks else None
     rows = np.arange(len(every)) if looks is None else looks.kept
     tests = every if looks is None else every.iloc[rows].reset_index(drop=True)
-    batch = _batch(estimates, tests, rows, looks)
+    batch = replace(_batch(estimates, tests, rows, looks), released=released)
     p_value = batch.p_value.copy()
     problem = tests["problem"].to_numpy(copy=True)
     last = tests["ended"].to_numpy() & ~tests["waiting"].to_numpy()

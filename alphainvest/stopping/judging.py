@@ -153,6 +153,7 @@ def _tabulate(plan: Plan, looks: Looks, progress: Floats, final: bool) -> Floats
     table[np.isinf(table)] = np.nan
     share = progress * (_ROUNDING / plan.longest)
     table[layout.SHARE] = np.fmin(np.fmax(share, _TINY), 1.0)
+    table[layout.DUE_SHARE] = plan.spent(table[layout.SHARE] * plan.longest)
 
     if plan.min_size is None:
         is_due = progress * _ROUNDING >= EARLIEST

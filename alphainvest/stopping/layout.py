@@ -8,13 +8,11 @@ Floats = NDArray[np.float64]
 GO_ON, WIN, STOP, END = range(4)
 """A look's outcomes. STOP: going on is not worth the traffic. END: it ended without a win."""
 
-SPENDING = 3
-"""A test that has come a share τ of the way to its end has spent τ to this power of its level."""
-
-# The rows of a table of looks: what the steps read, then what they write.
-Z, LOG_SIZE, LOG_VARIANCE, LOG_DAY, SHARE, ROLE, STOP_Z = range(7)
-OUTCOME, P_VALUE, WIN_Z, COUNTED, WIN_CHANCE, MORE = range(7, 13)
-ROWS = 13
+# The rows of a table of looks: what the steps read, then what they write. SHARE is of the way to
+# the end, and DUE_SHARE of the level.
+Z, LOG_SIZE, LOG_VARIANCE, LOG_DAY, SHARE, DUE_SHARE, ROLE, STOP_Z = range(8)
+OUTCOME, P_VALUE, WIN_Z, COUNTED, WIN_CHANCE, MORE = range(8, 14)
+ROWS = 14
 
 # A look's role. A DUE look counts only if enough has changed since the last that did.
 EARLY, DUE, NEAR_END, AT_END = range(4)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from alphainvest.errors import InputError
-from alphainvest.stopping.layout import SPENDING, Floats
+from alphainvest.stopping.layout import Floats
 
 MAX_LONGEST = 10
 EARLIEST = 0.2
@@ -73,7 +73,10 @@ class Plan:
 
     def spent(self, progress: ArrayLike) -> Floats:
         """The most that a test can have spent by this `progress`, as a share of its level."""
-        return np.asarray(np.minimum(np.divide(progress, self.longest), 1.0) ** SPENDING)
+        share = np.minimum(np.divide(progress, self.longest), 1.0)
+        # Half is kept for the last few looks, where it brings the most power. It comes smoothly,
+        # so that a test which ends just short loses little.
+        return np.asarray((share**3 + share**30) / 2)
 
     def _check(self, name: str, low: float, high: float, wanted: str) -> None:
         value: Any = getattr(self, name)

@@ -25,8 +25,8 @@ _REACH = 7
 _MOVES = np.exp(-((np.arange(-_REACH, _REACH + 1) * _SPACING) ** 2) * _STEPS / 2)
 _LARGEST_DRIFT = 10.0
 """A larger effect shows at the first look just the same, and would outrun `_MOVES`."""
-_LINE_SHARES = 0.7 * _TIMES**layout.SPENDING
-"""The fixed-size tail beyond the win line is about these shares of the level."""
+_TAIL = 0.7
+"""The fixed-size tail beyond the win line is about this share of the level due so far."""
 
 # What is known for each time and sum: the worth of going on, its chance of a win, and its length.
 _WORTH, _CHANCE, _LENGTH = range(3)
@@ -38,7 +38,7 @@ def fill_in(table: Floats, plan: Plan, level: float, prior: Prior) -> None:
     """Write each look's stop line, chance of a win, and share of the longest still to come."""
     drifts = prior.shift * math.sqrt(plan.longest) * np.exp(prior.spread * QUANTILES)
     np.minimum(drifts, _LARGEST_DRIFT, out=drifts)
-    win_line = -special.ndtri(level * _LINE_SHARES)
+    win_line = -special.ndtri(_TAIL * level * plan.spent(_TIMES * plan.longest))
     cost = prior.cost * plan.longest / (plan.win_worth or OVERTIME_WORTH)
     first_stop = 0.0 if plan.win_worth else 1 / plan.longest
     first_verdict = EARLIEST / plan.longest

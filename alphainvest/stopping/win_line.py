@@ -158,7 +158,7 @@ def _judge_look(state: Floats, work: Floats, look: Floats, level: float, least: 
     _move_on(state, 2, max(accruing, 2 * _LEAST_GAP), work)
 
     is_last = role == layout.AT_END or (counted and _is_settled(state, work, level, least, stop_z))
-    share = 1.0 if is_last else look[layout.SHARE] ** layout.SPENDING
+    share = 1.0 if is_last else look[layout.DUE_SHARE]
     caution = 1.0 if is_last and state[HIGH] <= state[LOW] else _CAUTION
     budget = caution * share * level
     # The p-value orders outcomes stagewise: wins from first to last, then scores at this look.

@@ -17,7 +17,7 @@ from alphainvest.errors import InputError
 from alphainvest.inputs.values import WEIGHTS
 from alphainvest.records import Progress
 from alphainvest.rules import Rule, Usage
-from alphainvest.stream import plan
+from alphainvest.stream import checked, plan
 from alphainvest.stream.accounts import Accounts, from_bytes, to_bytes
 from alphainvest.stream.events import (
     CORRECTIONS,
@@ -33,6 +33,7 @@ from alphainvest.stream.events import (
     USAGE,
     Tally,
     dump,
+    load,
     microseconds,
     note_step,
     on_side,
@@ -120,6 +121,7 @@ class PendingWrite:
         if stored_ids := self.stored_ids(spellings):
             records = [each._replace(id=stored_ids.get(each.id, each.id)) for each in records]
         known = self.snapshot.tests(record.id for record in records)
+        records = [self._as_begun(record, known.get(record.id)) for record in records]
         sides = {test: on_side(stored.opening) for test, stored in known.items()}
         # A correction runs alone, and the rule runs on the tests of one account at a time.
         parts = [
@@ -196,6 +198,20 @@ class PendingWrite:
         """The learner's models, as far as the log and the added events hold them."""
         decider = self.accounts.decider
         return LoggedModels(decider, self.setup, self.snapshot, self.tally, self.may_fit)
+
+    def _as_begun(self, record: Operation, stored: StoredTest | None) -> Operation:
+        """A look at a test that release 0.1 began, or in its format of stream, gets its p-value."""
+        evidence = record.evidence
+        if evidence is None or evidence.as_released is None:
+            return record
+        if self.settings.format > 1:
+            if stored is None or not stored.peeked:
+                return record
+            if "version" in load(self.snapshot.latest_look(record.id).detail)["look"]["design"]:
+                return record
+        old = checked.finish(record.id, evidence.as_released())
+        detail = {**record.detail, **old.detail}
+        return record._replace(p_value=old.p_value, detail=detail, evidence=old.evidence)
 
     def _savepoint(self) -> Callable[[], None]:
         count = len(self.snapshot.added)

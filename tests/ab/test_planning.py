@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.stats.power import tt_ind_solve_power
 
-from alphainvest import InputError, Ticket, ab
+from alphainvest import InputError, Ticket, ab, stopping
 from tests.ab.simulated import events, p_values, pairs
 
 
@@ -19,18 +19,24 @@ def test_the_size_for_means_matches_statsmodels(effect, ratio):
 
 
 @pytest.mark.parametrize(
-    ("rate", "effect", "share", "days"),
-    [(0.1, 0.01, 0.5, 1), (0.001, 0.004, 0.5, 1), (0.05, 0.02, 0.1, 1), (0.1, 0.01, 0.5, 10)],
+    ("rate", "effect", "share"),
+    [(0.1, 0.01, 0.5), (0.001, 0.004, 0.5), (0.05, 0.02, 0.1)],
 )
-def test_the_planned_size_gives_the_planned_power(rate, effect, share, days):
+def test_the_planned_size_gives_the_planned_power(rate, effect, share):
     split, rng = [1 - share, share], np.random.default_rng(0)
-    size = ab.sample_size(0.002, effect=effect, rate=rate, split=split, sequential=days > 1)
-    shape = (4000, days) if days > 1 else 4000
+    size = ab.sample_size(0.002, effect=effect, rate=rate, split=split)
     arms = (
-        events(rng, round(size * weight / days), shape, rate + effect * at)
+        events(rng, round(size * weight), 4000, rate + effect * at)
         for at, weight in enumerate(split)
     )
     assert 0.78 < (p_values(pairs(*arms)) <= 0.002).mean() < 0.88
+
+
+@pytest.mark.parametrize("level", [0.025, 0.0005])
+def test_a_sequential_plan_gives_the_planned_power_over_many_looks(level):
+    size = ab.sample_size(level, effect=0.02, std=1, alternative="greater", sequential=True)
+    found = stopping.prospect(stopping.Plan(size), level, stopping.Prior(), 0.01 * size**0.5)
+    assert found.power == pytest.approx(0.8, abs=0.01)
 
 
 @given(

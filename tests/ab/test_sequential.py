@@ -20,16 +20,24 @@ def test_the_e_value_is_the_mixture_of_likelihood_ratios(z, side):
     )
     found = look(25_000_000, z, alternative=side)
     assert found.e_value == pytest.approx(expected, rel=1e-4)
-    assert found.p_value == pytest.approx(min(1, 2 / expected), rel=1e-4)
+    assert found.as_released().p_value == pytest.approx(min(1, 2 / expected), rel=1e-4)
 
 
 def test_only_the_planned_end_gets_the_fixed_test():
     at_plan, cut_short = look(10**8, 3.0), look(10**8 - 2, 3.0, final=True)
     assert at_plan.look.final
-    assert at_plan.p_value == pytest.approx(4 * stats.norm.sf(3), rel=1e-5)
+    assert at_plan.p_value == pytest.approx(2 * stats.norm.sf(3) / 0.75, rel=1e-5)
+    assert at_plan.as_released().p_value == pytest.approx(4 * stats.norm.sf(3), rel=1e-5)
     assert cut_short.look.final
-    assert cut_short.p_value == pytest.approx(2 / cut_short.e_value)
+    assert cut_short.p_value == pytest.approx(2 * 4 * 3 * stats.norm.pdf(3), rel=1e-5)
     assert not look(10**8 - 2, 3.0).look.final
+
+
+@pytest.mark.parametrize("size", [10**6, 5 * 10**7, 10**8])
+@pytest.mark.parametrize("side", ["two-sided", "greater"])
+def test_the_interval_just_touches_the_null_at_the_p_value(size, side):
+    found = look(size, 4.5, alternative=side)
+    assert found.interval(found.p_value)[0] == pytest.approx(0, abs=1e-4 * found.std_error)
 
 
 def test_the_design_holds_what_must_not_change():

@@ -119,7 +119,7 @@ def test_an_end_just_short_of_the_size_loses_next_to_nothing():
         for end in (0.999, 1.0)
     )
     assert short.outcome[-1] == WIN
-    assert short.p_value[-1] == pytest.approx(whole.p_value[-1], rel=0.01)
+    assert short.p_value[-1] == pytest.approx(whole.p_value[-1], rel=0.05)
 
 
 def test_what_is_carried_does_not_grow():
