@@ -12,7 +12,7 @@ from alphainvest.context.encoding import RANGES, UNKNOWN, Encoding, Key
 from alphainvest.context.learning import Past, Refit
 from alphainvest.context.masking import Seen, mask, reveal, shows_dependence
 from alphainvest.context.model import ScoreModel, all_cells
-from alphainvest.context.pricing import Market, price
+from alphainvest.context.pricing import TUNINGS, Market, price
 from alphainvest.rules.contextual import Learning
 from alphainvest.rules.events import Floats, Ints
 
@@ -28,18 +28,22 @@ class ContextualLearner:
 
     def __init__(self, rule: Learning) -> None:
         self._rule = rule
-        self._market = Market(rule.alpha, rule.highest, rule.conservative_nulls, rule.masked)
+        tuning = TUNINGS[rule.version]
+        self._market = Market(
+            rule.alpha, rule.highest, rule.conservative_nulls, rule.masked, tuning
+        )
 
     def refit(self, number: int) -> Refit:
-        return schedule.refit(number)
+        return schedule.refit(number, self._market.tuning.lead)
 
     def sample(self, number: int) -> Ints:
-        return schedule.sample(number)
+        return schedule.sample(self.refit(number).cutoff)
 
     def initial(self, history: Past | None) -> bytes:
         model = _blank(self._market, 0)
         if history is not None:
-            model = _learn(self._market, 0, model, reveal(history))
+            seen = reveal(history)
+            model = _learn(self._market._replace(history=len(seen)), 0, model, seen)
         return model.store()
 
     def fit(self, number: int, previous: bytes, past: Past, history: Past | None) -> bytes:
@@ -48,7 +52,8 @@ class ContextualLearner:
         market = self._market._replace(masked=self._rule.masked and not unmasked)
         seen = mask(self._rule, past, market.masked)
         if history is not None:
-            seen = seen.after(reveal(history))
+            earlier = reveal(history)
+            market, seen = market._replace(history=len(earlier)), seen.after(earlier)
         return replace(_learn(market, number, model, seen), unmasked=unmasked).store()
 
     def load(self, stored: bytes) -> ScoreModel:
@@ -57,8 +62,7 @@ class ContextualLearner:
 
 def _middle(number: int) -> float:
     """The middle of the positions that a model serves."""
-    first = schedule.refit(number).first if number else 1
-    return (first + schedule.refit(number + 1).first) / 2
+    return (schedule.first_position(number) + schedule.first_position(number + 1)) / 2
 
 
 def _blank(market: Market, number: int) -> ScoreModel:

@@ -6,9 +6,9 @@ import numpy as np
 
 from alphainvest.context.learning import Past
 from alphainvest.context.table import Context
-from alphainvest.rules.contextual import AFTER_DEPENDENT, CAP, CHANCE, HIGH, LOW, SHARED, Learning
+from alphainvest.rules.contextual import Learning
 from alphainvest.rules.events import Floats, Ints
-from alphainvest.rules.pacing import NO_REFUND
+from alphainvest.rules.terms import AFTER_DEPENDENT, CAP, CHANCE, HIGH, LOW, NO_REFUND, SHARED
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Seen:
 
 def shows_dependence(rule: Learning, past: Past) -> bool:
     """Whether these tests prove that the stream has only mFDR, which needs no mask."""
-    if rule.version == 1:
+    if rule.version == 1 or not rule.masked:
         return False
     marked = past.dependent is not None and past.dependent.any()
     return bool(marked or np.isnan(past.p_value).any() or past.terms[:, AFTER_DEPENDENT].any())

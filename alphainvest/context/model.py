@@ -12,9 +12,9 @@ from alphainvest.context.crossing import Crossing
 from alphainvest.context.encoding import Cells, Encoding
 from alphainvest.context.pricing import REACH, SCORES, STEP
 from alphainvest.context.table import Context, Record
-from alphainvest.rules.contextual import LEARNED_TERMS
 from alphainvest.rules.events import Floats, Ints
 from alphainvest.rules.steps import compile_lazily
+from alphainvest.rules.terms import LEARNED_TERMS
 
 
 @partial(compile_lazily, work=lambda cells, effects, table, scores, terms: cells.size + len(scores))

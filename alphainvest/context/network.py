@@ -100,10 +100,10 @@ class NetworkLearner:
         self._rule = rule
 
     def refit(self, number: int) -> Refit:
-        return schedule.refit(_SKIP * number)
+        return schedule.refit(_SKIP * number, lead=100)
 
     def sample(self, number: int) -> Ints:
-        return schedule.sample(_SKIP * number, _MOST_ROWS)
+        return schedule.sample(self.refit(number).cutoff, _MOST_ROWS)
 
     def initial(self, history: Past | None) -> bytes:
         return self._learn([] if history is None else [history], self._rule.alpha / 100).store()

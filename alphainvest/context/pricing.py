@@ -23,13 +23,59 @@ _BOLDNESS = 1.15
 """Weights are this power of the ideal levels, as the prior and small stakes both flatten them."""
 
 
+class Tuning(NamedTuple):
+    """The constants in which the versions of the learner differ.
+
+    Attributes:
+        least_size: The share of the usual level from which a cap is made, if a test's own is less.
+        least_cap: The lowest cap, as a share of alpha. A low cap hides fewer true effects.
+        young_chance: Scales the chance of a young stream.
+        least_chance: The lowest chance.
+        history_boost: How much more a new stream may spend if a long history vouches for it.
+        lead: A model learns up to 1 / lead of its first position before it serves.
+    """
+
+    least_size: float
+    least_cap: float
+    young_chance: float
+    least_chance: float
+    history_boost: float
+    lead: int
+
+
+TUNINGS = {
+    1: Tuning(
+        least_size=1.0,
+        least_cap=0.1,
+        young_chance=0.55,
+        least_chance=0.03,
+        history_boost=0.0,
+        lead=100,
+    ),
+    2: Tuning(
+        least_size=0.4,
+        least_cap=0.03,
+        young_chance=0.38,
+        least_chance=0.03,
+        history_boost=1.5,
+        lead=16,
+    ),
+}
+
+
 class Market(NamedTuple):
-    """The settings that prices depend on. The seed is not one of them."""
+    """The settings that prices depend on. The seed is not one of them.
+
+    Attributes:
+        history: How many tests a separate history has.
+    """
 
     alpha: float
     highest: float
     conservative_nulls: bool
     masked: bool
+    tuning: Tuning
+    history: int = 0
 
 
 def price(market: Market, logits: Floats, scores: Floats, known: int, position: float) -> Floats:
@@ -53,25 +99,35 @@ def price(market: Market, logits: Floats, scores: Floats, known: int, position: 
     bold = (ideal / ideal.max()) ** _BOLDNESS
     weight = _EVEN_SHARE + (1 - _EVEN_SHARE) * bold / (share @ bold)
     size = np.maximum(ideal, usual)
-    cap = np.minimum(np.maximum(2.5 * size, 0.1 * market.alpha), market.highest)
+    tuning = market.tuning
+    cap = 2.5 * np.maximum(ideal, tuning.least_size * usual)
+    cap = np.minimum(np.maximum(cap, tuning.least_cap * market.alpha), market.highest)
 
     # The cheapest window above the cap; (0.5, 1] wins a near tie.
     rank = np.log(costs) + 0.01 * np.abs(np.log(width / 0.5))
     low, high = windows[np.where(windows[:, 0] >= cap[:, None], rank, np.inf).argmin(1)].T
     if market.masked:
-        chance = _chance(size / market.alpha, usual[0] / market.alpha, known, position)
+        chance = _chance(tuning, size / market.alpha, usual[0] / market.alpha, known, position)
     else:
         cap, chance = np.minimum(low, market.highest), high - low
+    usual *= 1 + tuning.history_boost * _trust(market.history, position)
     return np.column_stack([weight, cap, np.minimum(chance, high - low), low, high, usual])
 
 
-def _chance(size: Floats, richness: float, known: int, position: float) -> Floats:
+def _trust(history: int, position: float) -> float:
+    """From 0 to 1: a history stands in for the savings that a young stream has yet to make."""
+    return history / (history + 300) * 200 / (200 + position)
+
+
+def _chance(tuning: Tuning, size: Floats, richness: float, known: int, position: float) -> Floats:
     """A low chance hides few nulls from the learner; a high one keeps each loss small.
 
     So it is high while the stream is young, and higher if a history has done the teaching.
     """
-    young = (0.55 + 5 * richness) * np.sqrt(max(known, position) + 10) / (position + 10)
-    chance: Floats = np.maximum(0.18 * np.sqrt(size), max(young, 0.03))
+    young = (
+        (tuning.young_chance + 5 * richness) * np.sqrt(max(known, position) + 10) / (position + 10)
+    )
+    chance: Floats = np.maximum(0.18 * np.sqrt(size), max(young, tuning.least_chance))
     return chance
 
 

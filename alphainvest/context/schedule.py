@@ -1,4 +1,4 @@
-"""When models are fitted, and to which tests. Both depend on the model's number alone."""
+"""When models are fitted, and to which tests. Neither depends on any outcome."""
 
 import math
 from functools import cache
@@ -19,17 +19,23 @@ def _growth(position: int) -> float:
 
 
 @cache
-def refit(number: int) -> Refit:
-    """Model `number` learns a little before it serves, so a live stream can fit it in time."""
-    first = FIRST_FIT
+def first_position(number: int) -> int:
+    """The first test that a model serves. It is the same in every version."""
+    first = FIRST_FIT if number else 1
     for _ in range(number - 1):
         first = max(first + 14, math.ceil(first * _growth(first)))
-    return Refit(first - max(1, first // 100), first)
+    return first
 
 
-def sample(number: int, most: int = SAMPLE) -> Ints:
+def refit(number: int, lead: int) -> Refit:
+    """Model `number` learns a little before it serves, so a live stream can fit it in time."""
+    first = first_position(number)
+    return Refit(first - max(1, first // lead), first)
+
+
+def sample(cutoff: int, most: int = SAMPLE) -> Ints:
     """Every earlier position, or one from each of `most` equal stretches."""
-    count = refit(number).cutoff - 1
+    count = cutoff - 1
     if count <= most:
         return np.arange(1, count + 1)
     bounds = np.linspace(0, count, most + 1).astype(np.int64)

@@ -6,21 +6,34 @@ from typing import ClassVar
 
 from alphainvest.records import ErrorBound, Guarantee
 from alphainvest.rules import contextual
-from alphainvest.rules.contextual import HIGH, LOW, SHARED, Learning
-from alphainvest.rules.events import Floats, Ints, Tests, Usage
+from alphainvest.rules.contextual import Learning
+from alphainvest.rules.events import Floats, Usage
 from alphainvest.rules.facts import StreamFacts
-from alphainvest.rules.pacing import DISCOVERIES, NO_REFUND, OPEN, WEALTH
+from alphainvest.rules.pacing import Pace
 from alphainvest.rules.promises import CONDITIONAL
-from alphainvest.rules.steps import make_loop, rejects, step
-from alphainvest.rules.wealth import Account
+from alphainvest.rules.steps import Loop, make_loop, rejects, step
+from alphainvest.rules.terms import (
+    DISCOVERIES,
+    HIGH,
+    LEARNED_TERMS,
+    LOW,
+    NO_REFUND,
+    OPEN,
+    SHARED,
+    SHARED_TERMS,
+    WEALTH,
+)
 
-_EARLIER = len(Learning.terms)
+_EARLIER = len(LEARNED_TERMS) + len(SHARED_TERMS)
+"""The term that holds the count of discoveries at the test's start."""
+_PACE = Pace(head_start=3000, even=7, fading=1.5)
+"""Spends four fifths of the budget on the first 1,000 tests, unless there is a horizon."""
 
 
 @step
 def _start(constants: Floats, state: Floats, position: int, terms: Floats) -> tuple[float, float]:
     terms[_EARLIER] = state[DISCOVERIES]
-    return contextual.start(constants, state, position, terms)
+    return contextual.open_test(constants, state, position, terms)
 
 
 @step
@@ -52,9 +65,6 @@ def _finish(
     state[OPEN] -= 1
 
 
-_loop = make_loop(_start, _finish, contextual.abandon)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Cautious(Learning):
     """Keeps the FDR under peeking, dependent groups, abandoning and follow-ups.
@@ -71,11 +81,13 @@ class Cautious(Learning):
     name = "cautious"
     summary = "Learns from context, and keeps the FDR under peeking, groups and follow-ups."
     oldest_version = 2
-    terms: ClassVar[Mapping[str, float]] = {**Learning.terms, "earlier_discoveries": 0.0}
-
-    def run(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> Floats:
-        _loop(self.constants, state, events, tests, wealth)
-        return state
+    terms: ClassVar[Mapping[str, float]] = {
+        **LEARNED_TERMS,
+        **SHARED_TERMS,
+        "earlier_discoveries": 0.0,
+    }
+    loops: ClassVar[Mapping[int, Loop]] = {2: make_loop(_start, _finish, contextual.abandon)}
+    paces = (_PACE, _PACE)
 
     def grant_scale(self, state: Floats) -> float:
         return float(state[DISCOVERIES] + 1)
@@ -83,7 +95,7 @@ class Cautious(Learning):
     def cancel(
         self, state: Floats, position: int, terms: Floats, level: float, stake: float
     ) -> Floats:
-        state = Account.cancel(self, state, position, terms, level, 0.0)
+        state = super().cancel(state, position, terms, level, 0.0)
         _refund(state, terms, stake)
         return state
 

@@ -3,142 +3,76 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
-from alphainvest.rules import pacing
-from alphainvest.rules.events import Bools, Floats, Ints, Tests, Usage
-from alphainvest.rules.pacing import (
-    ALPHA,
+from alphainvest.rules import coins, pacing, version_1
+from alphainvest.rules.events import Bools, Floats, Ints, Usage
+from alphainvest.rules.pacing import ALPHA, CROWDING, HEAD_START, HIGHEST, SEED, Pace
+from alphainvest.rules.steps import Loop, make_loop, rejects, step
+from alphainvest.rules.terms import (
+    AFTER_DEPENDENT,
+    CAP,
+    CHANCE,
     DEPENDENT,
-    HEAD_START,
+    HIGH,
+    LEARNED_TERMS,
+    LOW,
     NO_REFUND,
-    OPEN,
-    OWN,
-    REWARD,
-    WEALTH,
-    affordable,
-    settle,
+    SHARED,
+    SHARED_TERMS,
+    TOGETHER,
+    USUAL,
+    WEIGHT,
 )
-from alphainvest.rules.steps import compile_lazily, make_loop, rejects, step
 from alphainvest.rules.wealth import Account
 
-LEARNED_TERMS = {
-    "weight": 1.0,
-    "cap": 0.0,
-    "chance": 0.5,
-    "window_low": 0.5,
-    "window_high": 1.0,
-    "usual_level": 0.0,
-}
-"""The terms that a model writes."""
-WEIGHT, CAP, CHANCE, LOW, HIGH, USUAL, SHARED = range(7)
-TOGETHER = SHARED + pacing.TOGETHER
-AFTER_DEPENDENT = SHARED + len(pacing.SHARED_TERMS)
-"""1 if the rule knew at the test's start that the stream's use had left only mFDR."""
-_SEED = OWN
-
-_CROWDING = 1.2
-_STEADY = 1.25
-_PACE = 2.0
-_FASTEST = 0.05
-"""A limit on the pace, so that a run of losses cannot shrink the wealth geometrically."""
-_COIN_DOMAIN = 0x5A17_C0DE_9B3D_71E5
-"""Keeps the coins apart from data that was simulated with the same seed."""
+_CAP_CROWDING = 3.0
+_LAST_CHANCES, _LAST_CAPS = 4.0, 20.0
+"""This many tests before the horizon, the chance and the cap reach their highest."""
 
 
 @step
-def _scramble(bits: np.uint64) -> np.uint64:
-    """The output function of SplitMix64."""
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
-
-
-@step
-def _pays(seed: float, position: int, terms: Floats, value: float) -> bool:
-    """Whether p is in the window and the test's coin, uniform on [0, 1), comes up."""
-    key = _scramble(np.uint64(seed) ^ np.uint64(_COIN_DOMAIN))
-    bits = _scramble(key + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15))
-    if len(terms) > SHARED + REWARD and terms[SHARED + REWARD] > 0:
-        # From version 2 on, streams with one seed do not share their coins.
-        bits = _scramble(bits ^ np.float64(value).view(np.uint64))
-    coin = float(bits >> np.uint64(11)) * 2.0**-53
-    low, high = terms[LOW], terms[HIGH]
-    return bool((value > low) & (value <= high) & (coin < terms[CHANCE] / (high - low)))
-
-
-@compile_lazily
-def _find_hidden(seed: float, position: Ints, terms: Floats, value: Floats, hidden: Bools) -> None:
-    for i in range(len(value)):
-        hidden[i] = value[i] <= terms[i, CAP] or _pays(seed, position[i], terms[i], value[i])
-
-
-@step
-def _first_start(
+def open_test(
     constants: Floats, state: Floats, position: int, terms: Floats
 ) -> tuple[float, float]:
-    # Only the stake may depend on the wealth, as the learner reads the terms.
-    together, richness = terms[TOGETHER], terms[USUAL] / constants[ALPHA]
-    tempo = math.sqrt(richness / (position + together - 1 + constants[HEAD_START]))
-    # Open stakes are idle wealth, so a busy stream takes smaller stakes that are lost more often.
-    crowding = _CROWDING * tempo * (state[OPEN] + together - 1)
-    chance = terms[CHANCE] = min(terms[CHANCE] + crowding, terms[HIGH] - terms[LOW])
-    steady = _STEADY * tempo * math.sqrt(math.sqrt(richness))
-    wealth, weight = state[WEALTH], terms[WEIGHT]
-    stake = min(
-        affordable(constants, wealth, position, together, weight, chance, _PACE, steady),
-        affordable(constants, wealth, position, together, weight, chance, _FASTEST, 0.0),
-        terms[CAP] / chance,
-    )
-    state[WEALTH] -= stake
-    state[OPEN] += 1
-    return min(stake * chance, terms[CAP]), stake
-
-
-@step
-def _first_finish(
-    constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float,
-    value: float,
-) -> None:  # fmt: skip
-    pays = _pays(constants[_SEED], position, terms, value)
-    settle(constants, state, stake, pays, rejects(value, level))
-    state[OPEN] -= 1
-
-
-@step
-def _first_abandon(
-    constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float
-) -> None:
-    state[OPEN] -= 1
-
-
-@step
-def start(constants: Floats, state: Floats, position: int, terms: Floats) -> tuple[float, float]:
-    """Fix a test's chance, stake and level."""
-    shared, together = terms[SHARED:], terms[TOGETHER]
-    if together > 1:
-        state[DEPENDENT] = 1
-    terms[AFTER_DEPENDENT] = state[DEPENDENT]
+    """Fix a test's cap, chance, stake and level, from the terms that the model gave it."""
+    shared = terms[SHARED:]
+    pace = constants[pacing.choose_pace(state, shared) :]
     richness = terms[USUAL] / constants[ALPHA]
-    tempo = math.sqrt(richness / (position + together - 1 + constants[HEAD_START]))
-    crowding = _CROWDING * tempo * (state[OPEN] + together - 1)
-    chance = terms[CHANCE] = min(terms[CHANCE] + crowding, terms[HIGH] - terms[LOW])
-    if shared[NO_REFUND]:
-        chance = 1.0
-    steady = _STEADY * tempo * math.sqrt(math.sqrt(richness))
-    wealth, weight, stake = state[WEALTH], pacing.weight_of(shared, terms[WEIGHT]), 0.0
-    if wealth > 0 and weight > 1e-9:
-        stake = min(
-            affordable(constants, wealth, position, together, weight, chance, _PACE, steady),
-            affordable(constants, wealth, position, together, weight, chance, _FASTEST, 0.0),
-        )
-    cap = min(terms[CAP], constants[pacing.HIGHEST])
+    tempo = math.sqrt(richness / (position + shared[TOGETHER] - 1 + pace[HEAD_START]))
+    crowding = tempo * pacing.others_open(state, shared)
+    width, top = terms[HIGH] - terms[LOW], min(terms[LOW], constants[HIGHEST])
+    if state[DEPENDENT]:
+        # With no mask to feed, there is no need for a coin or a low cap.
+        cap, chance = top, width
+    else:
+        closeness = 1 / (pacing.tests_left(constants, position, shared) + 1)
+        # A busy stream has lower levels, so a lower cap hides less and costs nothing.
+        cap = terms[CAP] / (1 + _CAP_CROWDING * crowding)
+        cap = min(max(cap, _LAST_CAPS * closeness * top), top)
+        chance = terms[CHANCE] + pace[CROWDING] * crowding
+        chance = min(max(chance, _LAST_CHANCES * closeness), width)
+    # A masked learner learns nothing from a test with no refund, and an inner window is cheap.
+    if not state[DEPENDENT] or terms[HIGH] < 1:
+        crowding = 0.0
+    if pacing.refund_is_idle(constants, state, position, shared, crowding):
+        shared[NO_REFUND] = 1
+    terms[CAP], terms[CHANCE] = cap, chance
+    steady = tempo * math.sqrt(math.sqrt(richness))
+    weight = terms[WEIGHT]
+    stake = pacing.paced_stake(constants, pace, state, position, shared, weight, chance, steady)
     return pacing.open_test(constants, state, shared, stake, chance, cap)
+
+
+@step
+def _start(constants: Floats, state: Floats, position: int, terms: Floats) -> tuple[float, float]:
+    level, stake = open_test(constants, state, position, terms)
+    terms[AFTER_DEPENDENT] = state[DEPENDENT]
+    return level, stake
 
 
 @step
@@ -146,7 +80,7 @@ def _finish(
     constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float,
     value: float,
 ) -> None:  # fmt: skip
-    pays = _pays(constants[_SEED], position, terms, value)
+    pays = coins.pays(constants[SEED], position, terms, value)
     pacing.close_test(state, terms[SHARED:], stake, pays, rejects(value, level))
 
 
@@ -158,39 +92,25 @@ def abandon(
     pacing.drop_test(state, terms[SHARED:])
 
 
-_LOOPS = {
-    1: make_loop(_first_start, _first_finish, _first_abandon),
-    2: make_loop(start, _finish, abandon),
-}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Learning(Account):
     """An account whose tests get a weight, a cap and a window from the learner."""
-
-    head_start = 180.0
-    first_state = 3
-    first_terms: ClassVar[Mapping[str, float]] = {**LEARNED_TERMS, "together": 1.0}
-    terms: ClassVar[Mapping[str, float]] = {
-        **LEARNED_TERMS,
-        **pacing.SHARED_TERMS,
-        "after_dependent": 0.0,
-    }
 
     @property
     def masked(self) -> bool:
         """Whether the learner must not see small p-values while the tests are independent."""
         return False
 
-    @cached_property
-    def constants(self) -> Floats:
-        """What the compiled steps read."""
-        return np.array([*self.account_constants(), self.seed])
+    def initial_state(self) -> Floats:
+        state = super().initial_state()
+        if self.version > 1:
+            state[DEPENDENT] = not self.masked
+        return state
 
     def hidden(self, position: Ints, terms: Floats, p_value: Floats) -> Bools:
         """Which finished tests had p ≤ cap or lost their stake."""
         hidden = np.empty(len(position), np.bool_)
-        _find_hidden(float(self.seed), position, terms, p_value, hidden)
+        coins.find_hidden(float(self.seed), position, terms, p_value, hidden)
         return hidden
 
     def explain(self, facts: Mapping[str, float]) -> list[str]:
@@ -200,7 +120,7 @@ class Learning(Account):
         weight = facts.get("learned_weight") or facts["weight"]
         return [
             f"The learner gave it a weight of {weight:.3g}; an average test has about 1.",
-            *self.explain_level(facts, facts["cap"]),
+            *self.explain_level(facts, self.highest if facts.get("no_refund") else facts["cap"]),
             self.explain_stake(facts, f"{low:g} < p ≤ {high:g}{coin}"),
         ]
 
@@ -209,16 +129,10 @@ class Learning(Account):
 class Contextual(Learning):
     """Moves wealth to the tests whose context promises a discovery.
 
-    With W the free wealth and t = position + 180, let
-
-        x = weight / chance · (W / (2 · α · t) + 1.25 · (usual_level / α)^¾ / √t),
-
-    where the bracket is at most 20 · W / (α · t).
-
-    A test stakes W · x / (1 + x), and its level is chance · stake, up to its cap. A uniform p-value
-    loses the stake with probability `chance`. The learner that sets the terms cannot tell a test
-    that lost its stake from one with p ≤ cap, so FDR ≤ α if null p-values are valid and
-    independent (docs/guarantees.md).
+    A test's stake follows the pace, times its weight from the learner. Its level is chance · stake,
+    up to its cap, and a uniform p-value loses the stake with probability `chance`. The learner
+    cannot tell a test that lost its stake from one with p ≤ cap, so FDR ≤ α if null p-values are
+    valid and independent (docs/guarantees.md).
 
     Attributes:
         guarantee: With "mfdr" the learner sees every p-value, and only mFDR is controlled.
@@ -229,6 +143,17 @@ class Contextual(Learning):
 
     name = "contextual"
     summary = "Learns from each test's context where wealth is best spent."
+    first_state = 3
+    first_terms: ClassVar[Mapping[str, float]] = {**LEARNED_TERMS, "together": 1.0}
+    terms: ClassVar[Mapping[str, float]] = {**LEARNED_TERMS, **SHARED_TERMS, "after_dependent": 0.0}
+    loops: ClassVar[Mapping[int, Loop]] = {
+        1: version_1.contextual_loop,
+        2: make_loop(_start, _finish, abandon),
+    }
+    paces = (
+        Pace(head_start=200, surplus=0.3, steady=1.5, even=0.35, fastest=55, busy=2, crowding=0.8),
+        Pace(head_start=260, surplus=0.2, steady=5, even=0.2, fastest=120, busy=1.1, cold=3),
+    )
 
     guarantee: str = "fdr"
 
@@ -242,10 +167,6 @@ class Contextual(Learning):
     @property
     def masked(self) -> bool:
         return self.guarantee == "fdr"
-
-    def run(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> Floats:
-        _LOOPS[self.version](self.constants, state, events, tests, wealth)
-        return state
 
     def promise(self, usage: Usage) -> Guarantee:
         # Without the mask, only what holds for dependent tests is left.

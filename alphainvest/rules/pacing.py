@@ -1,64 +1,159 @@
-"""The compiled steps that `paced`, `contextual` and `cautious` share: how much a test stakes."""
+"""The compiled steps that `paced`, `contextual` and `cautious` share: how much a test stakes.
+
+Only a stake may depend on the wealth. Every other term is read by the learner, or decides what
+the learner sees, and the FDR proof needs those to be the same whatever was discovered.
+"""
 
 import math
+from typing import NamedTuple
 
 from alphainvest.rules.events import Floats
 from alphainvest.rules.steps import step
+from alphainvest.rules.terms import (
+    DEPENDENT,
+    DISCOVERIES,
+    LEARNED_WEIGHT,
+    NO_REFUND,
+    OLD_REWARD,
+    OPEN,
+    PRIOR_WEIGHT,
+    REWARD,
+    TOGETHER,
+    WEALTH,
+)
 
-# The constants and the state that every rule on this account begins with.
-ALPHA, HIGHEST, HORIZON, HEAD_START, FIRST_REWARD, OWN = range(6)
-WEALTH, DISCOVERIES, OPEN, DEPENDENT, TOP_ALPHA, OLD_REWARD = range(6)
 
-SHARED_TERMS = {
-    "together": 1.0,
-    "prior_weight": 1.0,
-    "learned_weight": 0.0,
-    "no_refund": 0.0,
-    "reward": 0.0,
-}
-"""Terms of version 2. A `reward` of 0 marks a test that started under version 1."""
-TOGETHER, PRIOR_WEIGHT, LEARNED_WEIGHT, NO_REFUND, REWARD = range(5)
+class Pace(NamedTuple):
+    """The share of its free wealth W that a stream risks on an average test.
+
+    With t = position + head_start, n other tests open and f finished, that share is
+
+        (surplus · W/α / t  +  steady · (usual_level / α)^¾ / √t  +  even / t)
+            · (1 + busy · n / t) / (1 + cold / (1 + f)),
+
+    where the first bracket is at most fastest · W/α / t.
+
+    Attributes:
+        head_start: Makes the first tests leave wealth for later ones.
+        surplus: Spends more when there is more.
+        steady: Keeps spending at the learned level through a dry spell.
+        even: Spends a share of what is left, however little that is.
+        fading: Divides `even` by 1 + fading · log(t / head_start), to make a budget last. A
+            horizon takes the place of such a term.
+        fastest: Stops a run of losses from shrinking the wealth geometrically.
+        busy: Counts on what the open tests will return.
+        cold: Holds back while tests pile up and none has finished, as more may be coming.
+        crowding: Raises the chance of a masked test while others are open, as stakes lie idle.
+    """
+
+    head_start: float
+    surplus: float = 0.0
+    steady: float = 0.0
+    even: float = 0.0
+    fading: float = 0.0
+    fastest: float = 1e15
+    busy: float = 0.0
+    cold: float = 0.0
+    crowding: float = 0.0
+
+
+HEAD_START, _SURPLUS, _STEADY, _EVEN, _FADING, _FASTEST, _BUSY, _COLD, CROWDING = range(9)
+# A rule's constants. One pace follows for independent tests, and then one for dependent tests.
+ALPHA, HIGHEST, HORIZON, SEED, WINDOW_LOW, WINDOW_HIGH, _PACES = range(7)
+_PACE_SIZE = len(Pace._fields)
+
+_CROWDED = 0.5
+"""The share of the wealth, roughly, that open stakes may hold before they are made smaller."""
+_SPARE = 0.02
+"""The part of one test's stake that is left when the horizon is reached."""
+_WEIGHTS = (1e-9, 1e9)
+"""A weight below this range counts as 0, and one above it as its end."""
 
 
 @step
-def affordable(
-    constants: Floats, wealth: float, position: int, together: float, weight: float,
-    chance: float, pace: float, steady: float,
-) -> float:  # fmt: skip
-    """The stake that the pace allows, before any cap.
+def solve_stake(wealth: float, paced: float, fixed: float, together: float, weight: float) -> float:
+    """The stake s with s = (paced / wealth · (left + s) + fixed) · left.
 
-    It solves stake = (rate · (left + stake) + fixed) · left, where left = wealth − shares · stake.
-    So equal members of a group get equal stakes, and both the stake and the wealth that remains
-    rise with the wealth, which the proof needs.
+    Here left = wealth − shares · s. So equal members of a group get equal stakes, and both the
+    stake and the wealth that remains rise with the wealth, which the proof needs.
     """
-    last, appetite = position + together - 1, weight / chance
-    rate = appetite / (pace * constants[ALPHA] * (last + constants[HEAD_START]))
-    paced, fixed = rate * wealth, steady * appetite
-    if position <= constants[HORIZON]:
-        fixed += appetite / (max(constants[HORIZON] - last, 0.0) + 1)
     if together == 1:
-        return float(wealth * (paced + fixed) / (1 + paced + fixed))
+        return wealth * (paced + fixed) / (1 + paced + fixed)
     # The rest of the group is taken to be of average weight.
     shares = 1 + (together - 1) / weight
     middle = 1 + paced * (2 * shares - 1) + fixed * shares
     root = math.sqrt((1 + paced + fixed * shares) ** 2 + 4 * paced * (shares - 1))
-    return float(2 * wealth * (paced + fixed) / (middle + root))
+    return 2 * wealth * (paced + fixed) / (middle + root)
 
 
 @step
-def settle(constants: Floats, state: Floats, stake: float, pays: bool, rejected: bool) -> None:
-    """Version 1: return the stake unless the test pays, and reward a discovery."""
-    reward = constants[ALPHA] if state[DISCOVERIES] else constants[FIRST_REWARD]
-    state[WEALTH] += stake * (not pays) + reward * rejected
-    state[DISCOVERIES] += rejected
+def choose_pace(state: Floats, shared: Floats) -> int:
+    """Where the constants have the pace for this test. A group marks the stream as dependent."""
+    if shared[TOGETHER] > 1:
+        state[DEPENDENT] = 1
+    return _PACES + _PACE_SIZE if state[DEPENDENT] or shared[NO_REFUND] else _PACES
 
 
 @step
-def weight_of(shared: Floats, learned: float) -> float:
-    """The team's own weight times a learned one, which the test may bring with it."""
+def others_open(state: Floats, shared: Floats) -> float:
+    """How many other tests will be open once this one's group has started."""
+    return float(state[OPEN] + shared[TOGETHER] - 1)
+
+
+@step
+def tests_left(constants: Floats, position: int, shared: Floats) -> float:
+    """How many tests come after this one's group and before the horizon; infinite with none."""
+    if position > constants[HORIZON]:
+        return math.inf
+    return float(max(constants[HORIZON] - (position + shared[TOGETHER] - 1), 0.0))
+
+
+@step
+def refund_is_idle(
+    constants: Floats, state: Floats, position: int, shared: Floats, crowding: float
+) -> bool:
+    """Whether a smaller stake with no refund is better: wealth is tied up, or time runs out.
+
+    `crowding` is the share of the wealth that the open stakes hold, judged without the wealth.
+    """
+    others = others_open(state, shared)
+    piling_up = others > 0 and state[OPEN] == position - 1
+    return bool(tests_left(constants, position, shared) <= state[OPEN]) or (
+        crowding > _CROWDED or (crowding > 0 and piling_up and state[DEPENDENT] > 0)
+    )
+
+
+@step
+def paced_stake(
+    constants: Floats, pace: Floats, state: Floats, position: int, shared: Floats, weight: float,
+    chance: float, steady: float,
+) -> float:  # fmt: skip
+    """The stake that the pace allows, before any cap. `steady` is (usual_level / α)^¾ / √t."""
     if shared[LEARNED_WEIGHT] > 0:
-        learned = shared[LEARNED_WEIGHT]
-    return float(min(learned * shared[PRIOR_WEIGHT], 1e9))
+        weight = shared[LEARNED_WEIGHT]
+    weight = min(weight * shared[PRIOR_WEIGHT], _WEIGHTS[1])
+    wealth, together = state[WEALTH], shared[TOGETHER]
+    if wealth <= 0 or weight < _WEIGHTS[0]:
+        return 0.0
+    if shared[NO_REFUND]:
+        chance = 1.0
+    age = position + together - 1 + pace[HEAD_START]
+    others, appetite = others_open(state, shared), weight / chance
+    closing = appetite / (tests_left(constants, position, shared) + _SPARE)
+    if others > 0:
+        finished = position - 1 - state[OPEN]
+        appetite *= (1 + pace[_BUSY] * others / age) / (1 + pace[_COLD] / (1 + finished))
+    even = pace[_EVEN] / age
+    if pace[_FADING] and closing > 0:
+        even = 0.0
+    elif pace[_FADING]:
+        even /= 1 + pace[_FADING] * math.log(age / pace[HEAD_START])
+    richness = appetite * wealth / (constants[ALPHA] * age)
+    fixed = appetite * (pace[_STEADY] * steady + even) + closing
+    return min(
+        solve_stake(wealth, pace[_SURPLUS] * richness, fixed, together, weight),
+        solve_stake(wealth, pace[_FASTEST] * richness, closing, together, weight),
+    )
 
 
 @step
@@ -67,10 +162,11 @@ def open_test(
 ) -> tuple[float, float]:
     """Take the stake from the wealth. The level and the stake, both within the cap."""
     if shared[NO_REFUND]:
-        stake = min(stake, cap / (1 - cap))
+        cap = constants[HIGHEST]
+        stake = min(stake, cap / (1 - cap), state[WEALTH] * (state[WEALTH] > 0))
         level = stake / (1 + stake)
     else:
-        stake = min(stake, cap / chance)
+        stake = min(stake, cap / chance, state[WEALTH] * (state[WEALTH] > 0))
         level = stake * chance
     shared[REWARD] = constants[ALPHA]
     state[WEALTH] -= stake

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -9,24 +10,23 @@ import numpy as np
 from alphainvest.errors import InputError
 from alphainvest.records import ErrorBound, Guarantee
 from alphainvest.rules.base import Rule
-from alphainvest.rules.events import Floats, Usage
+from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.facts import StreamFacts
-from alphainvest.rules.pacing import (
+from alphainvest.rules.pacing import Pace, drop_test, reward_of
+from alphainvest.rules.promises import CONDITIONAL, fdr_or_mfdr
+from alphainvest.rules.steps import Loop
+from alphainvest.rules.terms import (
     DEPENDENT,
     DISCOVERIES,
     OLD_REWARD,
     SHARED_TERMS,
     TOP_ALPHA,
     WEALTH,
-    close_test,
-    reward_of,
 )
-from alphainvest.rules.promises import CONDITIONAL, fdr_or_mfdr
+from alphainvest.rules.version_1 import OPENING
 
 MAX_GRANT = 1e6
 """The most rewards that one grant may add."""
-_FIRST_OPENING = 0.8
-"""The share of α that version 1 starts with. Its first discovery earns the rest."""
 
 _CONVEX = "nulls have a convex distribution function"
 _NEVER_LAUNCHED = "no test was cancelled after any of its data was seen"
@@ -46,11 +46,14 @@ class Account(Rule):
         conservative_nulls: Assume that null p-values have a convex distribution function.
         first_terms: The terms of version 1, which those of version 2 begin with.
         first_state: How many numbers the state of version 1 has.
+        loops: The compiled steps of each version.
+        paces: For independent tests, and for dependent ones, whose losses are smaller and steadier.
     """
 
     first_terms: ClassVar[Mapping[str, float]] = {}
     first_state: ClassVar[int] = 2
-    head_start: ClassVar[float]
+    loops: ClassVar[Mapping[int, Loop]]
+    paces: ClassVar[tuple[Pace, Pace]]
     oldest_version = 1
     has_bound = True
 
@@ -79,15 +82,25 @@ class Account(Rule):
         """The highest level that any test can get."""
         return min(self.max_level or self.alpha, 0.5)
 
-    def account_constants(self) -> list[float]:
-        """The constants that the steps in `pacing` read."""
-        first_reward = self.alpha - _FIRST_OPENING * self.alpha
-        return [self.alpha, self.highest, self.horizon or 0, self.head_start, first_reward]
+    @property
+    def window(self) -> tuple[float, float]:
+        """Where a p-value loses the stake, if no learner chooses. Levels are then exact."""
+        return (0.25, 0.5) if self.conservative_nulls else (0.5, 1.0)
+
+    @cached_property
+    def constants(self) -> Floats:
+        """What the compiled steps read, in the order that `pacing` gives."""
+        own = [self.alpha, self.highest, self.horizon or 0, self.seed, *self.window]
+        return np.array([*own, *self.paces[0], *self.paces[1]], float)
+
+    def run(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> Floats:
+        self.loops[self.version](self.constants, state, events, tests, wealth)
+        return state
 
     def initial_state(self) -> Floats:
         if self.version == 1:
             state = np.zeros(self.first_state)
-            state[WEALTH] = _FIRST_OPENING * self.alpha
+            state[WEALTH] = OPENING * self.alpha
             return state
         state = np.zeros(OLD_REWARD + 1)
         state[WEALTH] = state[TOP_ALPHA] = self.alpha
@@ -111,10 +124,8 @@ class Account(Rule):
         self, state: Floats, position: int, terms: Floats, level: float, stake: float
     ) -> Floats:
         state = self._correcting(state, "cancel a test")
-        shared = self.shared(terms)
-        close_test(state, shared, 0.0, True, False)
+        drop_test(state, self.shared(terms))
         state[WEALTH] += stake
-        state[DEPENDENT] = 1
         return state
 
     def retract(
@@ -179,7 +190,7 @@ class Account(Rule):
     def _upgraded(self, previous: Rule, old: Floats) -> Floats:
         """The state of version 1, with the wealth that version 2 would have had on top."""
         state = np.zeros(OLD_REWARD + 1)
-        withheld = 1.0 if old[DISCOVERIES] else 1 - _FIRST_OPENING
+        withheld = 1.0 if old[DISCOVERIES] else 1 - OPENING
         state[WEALTH] = old[WEALTH] + withheld * previous.alpha
         state[DISCOVERIES] = old[DISCOVERIES]
         state[TOP_ALPHA] = state[OLD_REWARD] = previous.alpha
