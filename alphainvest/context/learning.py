@@ -8,8 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from alphainvest.context.table import Context, Record
 from alphainvest.rules.events import Bools, Floats, Ints
+
+Groups = NDArray[np.object_]
 
 
 class Refit(NamedTuple):
@@ -29,8 +34,9 @@ class Past:
     The tests of a separate history have positions from 1, and no terms.
 
     Attributes:
-        dependent: Which tests shared a group, had a lag, were peeked at or were abandoned. One
-            such test leaves a stream only mFDR, and so frees its learner of the mask.
+        dependent: Which tests had a lag or were peeked at. One such test leaves a stream only
+            mFDR, and so frees its learner of the mask.
+        group: Each test's group as any hashable value, or None. Two of one group do the same.
     """
 
     position: Ints
@@ -38,6 +44,7 @@ class Past:
     terms: Floats
     context: Context
     dependent: Bools | None = None
+    group: Groups | None = None
 
 
 class Model(Protocol):

@@ -53,8 +53,13 @@ def shows_dependence(rule: Learning, past: Past) -> bool:
     """Whether these tests prove that the stream has only mFDR, which needs no mask."""
     if rule.version == 1 or not rule.masked:
         return False
-    marked = past.dependent is not None and past.dependent.any()
-    return bool(marked or np.isnan(past.p_value).any() or past.terms[:, AFTER_DEPENDENT].any())
+    if past.dependent is not None and past.dependent.any():
+        return True
+    abandoned = np.isnan(past.p_value)
+    if abandoned.any() or past.terms[:, AFTER_DEPENDENT].any():
+        return True
+    groups = [] if past.group is None else [each for each in past.group if each is not None]
+    return len(set(groups)) < len(groups)
 
 
 def mask(rule: Learning, past: Past, masked: bool = True) -> Seen:

@@ -30,7 +30,7 @@ class Tuning(NamedTuple):
         least_size: The share of the usual level from which a cap is made, if a test's own is less.
         least_cap: The lowest cap, as a share of alpha. A low cap hides fewer true effects.
         young_chance: Scales the chance of a young stream.
-        least_chance: The lowest chance.
+        heavy_chance: Raises it with the weight, so that a heavy test can afford its stake.
         history_boost: How much more a new stream may spend if a long history vouches for it.
         lead: A model learns up to 1 / lead of its first position before it serves.
     """
@@ -38,7 +38,7 @@ class Tuning(NamedTuple):
     least_size: float
     least_cap: float
     young_chance: float
-    least_chance: float
+    heavy_chance: float
     history_boost: float
     lead: int
 
@@ -48,7 +48,7 @@ TUNINGS = {
         least_size=1.0,
         least_cap=0.1,
         young_chance=0.55,
-        least_chance=0.03,
+        heavy_chance=0.0,
         history_boost=0.0,
         lead=100,
     ),
@@ -56,7 +56,7 @@ TUNINGS = {
         least_size=0.4,
         least_cap=0.03,
         young_chance=0.38,
-        least_chance=0.03,
+        heavy_chance=0.35,
         history_boost=1.5,
         lead=16,
     ),
@@ -108,6 +108,8 @@ def price(market: Market, logits: Floats, scores: Floats, known: int, position: 
     low, high = windows[np.where(windows[:, 0] >= cap[:, None], rank, np.inf).argmin(1)].T
     if market.masked:
         chance = _chance(tuning, size / market.alpha, usual[0] / market.alpha, known, position)
+        heavy = tuning.heavy_chance * weight * np.sqrt(max(known, position) + 10) / (position + 10)
+        chance = np.maximum(chance, heavy)
     else:
         cap, chance = np.minimum(low, market.highest), high - low
     usual *= 1 + tuning.history_boost * _trust(market.history, position)
@@ -127,7 +129,7 @@ def _chance(tuning: Tuning, size: Floats, richness: float, known: int, position:
     young = (
         (tuning.young_chance + 5 * richness) * np.sqrt(max(known, position) + 10) / (position + 10)
     )
-    chance: Floats = np.maximum(0.18 * np.sqrt(size), max(young, tuning.least_chance))
+    chance: Floats = np.maximum(0.18 * np.sqrt(size), max(young, 0.03))
     return chance
 
 

@@ -1,5 +1,6 @@
 """Tests' contexts as columns of numbers and labels, the same whichever way they came in."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,10 @@ from alphainvest.rules.events import Floats, Ints
 
 Record = Mapping[str, float | str]
 """One test's checked context. A missing value is an absent key; booleans count as 0 and 1."""
+
+_MANY_KEYS, _MANY_CELLS = 1000, 2_000_000
+"""More keys than one test or table may have, and more cells than are quick to fit."""
+_KEPT_KEYS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +60,15 @@ class Context:
                 else:
                     blank.numbers[i, j] = value
         return cls(blank.keys, blank.numbers, blank.codes, tuple(map(list, labels)))
+
+    @classmethod
+    def for_fitting(cls, records: Sequence[Record]) -> "Context":
+        """The same, but if keys hardly repeat, and so would fill memory, only the commonest."""
+        counts = Counter(key for record in records for key in record)
+        if len(counts) <= _MANY_KEYS or len(counts) * len(records) <= _MANY_CELLS:
+            return cls.from_records(records)
+        kept = set(sorted(counts, key=lambda key: (-counts[key], key))[:_KEPT_KEYS])
+        return cls.from_records([{key: row[key] for key in kept & row.keys()} for row in records])
 
     @classmethod
     def concat(cls, parts: Sequence["Context"]) -> "Context":

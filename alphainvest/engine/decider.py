@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from alphainvest.context import learner_for
-from alphainvest.context.learning import Learner, Model, Past
+from alphainvest.context.learning import Groups, Learner, Model, Past
 from alphainvest.context.table import Context
 from alphainvest.errors import InputError
 from alphainvest.records import Progress
@@ -26,6 +26,7 @@ class EventBatch:
 
     Attributes:
         dependent: For each test that ends here, what `Past.dependent` is to say; None for none.
+        group: The same for `Past.group`.
     """
 
     events: Ints
@@ -33,6 +34,7 @@ class EventBatch:
     context: Context
     carried: int = 0
     dependent: Bools | None = None
+    group: Groups | None = None
 
 
 @dataclass(frozen=True)
@@ -138,9 +140,14 @@ def past_in_batch(learner: Learner, number: int, batch: EventBatch) -> Past:
     ended = np.zeros(len(tests), bool)
     ended[before[before % KINDS != START] // KINDS] = True
     rows = np.flatnonzero(ended & np.isin(tests.position, learner.sample(number), kind="table"))
-    dependent = None if batch.dependent is None else batch.dependent[rows]
-    context = batch.context.take(rows)
-    return Past(tests.position[rows], tests.value[rows], tests.terms[rows], context, dependent)
+    return Past(
+        position=tests.position[rows],
+        p_value=tests.value[rows],
+        terms=tests.terms[rows],
+        context=batch.context.take(rows),
+        dependent=None if batch.dependent is None else batch.dependent[rows],
+        group=None if batch.group is None else batch.group[rows],
+    )
 
 
 def join_pasts(first: Past, second: Past) -> Past:
@@ -153,8 +160,13 @@ def join_pasts(first: Past, second: Past) -> Past:
         np.concatenate([first.terms, second.terms])[order],
         Context.concat([first.context, second.context]).take(order),
         np.concatenate([_dependent(first), _dependent(second)])[order],
+        np.concatenate([_group(first), _group(second)])[order],
     )
 
 
 def _dependent(past: Past) -> Bools:
     return np.zeros(len(past.position), bool) if past.dependent is None else past.dependent
+
+
+def _group(past: Past) -> Groups:
+    return np.full(len(past.position), None) if past.group is None else past.group

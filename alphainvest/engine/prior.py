@@ -10,12 +10,16 @@ import orjson
 
 from alphainvest.context.learning import Past
 from alphainvest.context.table import Context, Record
-from alphainvest.errors import InputError
+from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs.values import shown
 from alphainvest.rules.events import Floats
 
 MAX_HISTORY_TESTS = 50_000
 """Of a longer history only this many, the latest, are used."""
+MAX_HISTORY_BYTES = 256 << 20
+"""The most that a stored history may take as JSON."""
+_ROUNDING = 1e-9
+"""P-values this close are taken for one that was rounded."""
 
 _WHY = "The learner sees a history's outcomes, so it must hold only other tests"
 
@@ -56,7 +60,10 @@ class Prior:
     @classmethod
     def load(cls, stored: bytes) -> "Prior":
         """From what `dump` gave."""
-        return cls(*orjson.loads(zlib.decompress(stored)))
+        unpacker = zlib.decompressobj()
+        text = unpacker.decompress(stored, MAX_HISTORY_BYTES + 1)
+        _check_size(text)
+        return cls(*orjson.loads(text))
 
     def text(self) -> bytes:
         """The history as JSON."""
@@ -64,13 +71,13 @@ class Prior:
 
     def dump(self) -> bytes:
         """The history as the ledger keeps it."""
-        return zlib.compress(self.text(), 1)
+        return zlib.compress(_check_size(self.text()), 1)
 
     @cached_property
     def past(self) -> Past | None:
         """The tests as a learner takes them; None if there are none."""
         count = len(self.p_values)
-        position, context = np.arange(1, count + 1), Context.from_records(self.records)
+        position, context = np.arange(1, count + 1), Context.for_fitting(self.records)
         past = Past(position, np.array(self.p_values), np.empty((count, 0)), context)
         return past if count else None
 
@@ -83,11 +90,26 @@ class Prior:
         if ids is None or self.ids is None:
             self._check_apart_without_ids(p_values)
             return
+        gaps = []
         for test, p_value in zip(ids, p_values.tolist(), strict=True):
-            if self._by_id.get(test) == p_value:
+            earlier = self._by_id.get(test)
+            if earlier is None:
+                continue
+            # Two strong effects can both have tiny p-values, so those must agree exactly.
+            gap = abs(earlier - p_value)
+            if gap == 0 or (gap <= _ROUNDING and 1e-4 < p_value < 1 - 1e-4):
                 raise InputError(
                     f"test {shown(test)} with p_value {p_value} is in the history too. {_WHY}"
                 )
+            if 0.01 < p_value < 0.99:
+                gaps.append(gap)
+        # Ids may be reused for other tests, but then their p-values hardly ever agree.
+        agreeing = sum(gap <= 0.005 for gap in gaps)
+        if agreeing >= max(5, 0.8 * len(gaps)):
+            raise InputError(
+                f"{agreeing:,} of these tests are in the history too, with the same id and the "
+                f"same p_value but for rounding. {_WHY}"
+            )
 
     @cached_property
     def _unrepeated(self) -> Floats:
@@ -98,7 +120,10 @@ class Prior:
         ours = _unrepeated(p_values)
         shared = np.intersect1d(ours, self._unrepeated, assume_unique=True)
         long = np.sum((shared > 1e-9) & (shared != shared.round(9)))
-        if long >= 3 or len(shared) >= max(20, 0.8 * min(len(ours), len(self._unrepeated))):
+        most = max(20, 0.8 * min(len(ours), len(self._unrepeated)))
+        if long < 3 and len(shared) < most:
+            shared = _nearly_shared(ours, self._unrepeated)
+        if long >= 3 or len(shared) >= most:
             raise InputError(
                 f"{len(shared):,} of these p-values are in the history too. {_WHY}; "
                 "if they are other tests, give both tables an id column"
@@ -108,3 +133,21 @@ class Prior:
 def _unrepeated(values: Floats) -> Floats:
     distinct, counts = np.unique(values, return_counts=True)
     return np.compress(counts == 1, distinct)
+
+
+def _nearly_shared(ours: Floats, theirs: Floats) -> Floats:
+    """The values of one sorted array that the other has too, but for rounding."""
+    fewer, more = sorted((ours, theirs), key=len)
+    close = np.searchsorted(more, fewer + _ROUNDING) > np.searchsorted(more, fewer - _ROUNDING)
+    # Tiny p-values are all close, so they count only if most of the others are.
+    telling = fewer > 1e-6
+    return fewer[close] if np.sum(close & telling) >= max(10, 0.8 * telling.sum()) else fewer[:0]
+
+
+def _check_size(text: bytes) -> bytes:
+    if len(text) > MAX_HISTORY_BYTES:
+        raise LimitError(
+            f"the history takes more than {MAX_HISTORY_BYTES >> 20} MB; "
+            "give it fewer tests or fewer context columns"
+        )
+    return text

@@ -23,5 +23,6 @@ OWN_COLUMNS = (
     *RESULTS,
     *evidence.COLUMNS,
     *WEIGHTS,
+    *("learned_weight", "no_refund"),
     *MARKS,
 )

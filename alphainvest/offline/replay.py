@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from alphainvest.context.learning import Model, Past
+from alphainvest.context.learning import Groups, Model, Past
 from alphainvest.context.table import Context
 from alphainvest.engine.decider import Decider, EventBatch, fit, past_in_batch
 from alphainvest.engine.prior import Prior
 from alphainvest.errors import about, refuse_misspelt_keywords
 from alphainvest.inputs.guards import Trust
+from alphainvest.inputs.names import MARKS
 from alphainvest.inputs.order import Order, order_events
 from alphainvest.inputs.table import Part, TestTable, check_tests
-from alphainvest.inputs.values import WEIGHTS
 from alphainvest.offline.parallel import spread
 from alphainvest.records import Guarantee, Progress
-from alphainvest.rules import DEFAULT_RULE, Rule, make_rule
-from alphainvest.rules.events import KINDS, Floats, Usage
+from alphainvest.rules import DEFAULT_RULE, Rule, StreamFacts, make_rule
+from alphainvest.rules.base import INPUT_TERMS
+from alphainvest.rules.events import KINDS, Bools, Floats, Usage
 
 
 def replay(
@@ -91,7 +92,7 @@ def _replay_one(
 ) -> _Replayed:
     order = order_events(table)
     columns, features = decide(rule, table, order, history, progress)
-    return _Replayed(columns, rule.promise(order.usage), features)
+    return _Replayed(columns, rule.guarantee_for(StreamFacts(usage=order.usage)), features)
 
 
 def _replay_streams(
@@ -113,7 +114,7 @@ def _replay_streams(
         for name in parts[0].columns
     }
     # Overlap, groups and the like can only weaken what an unused rule promises.
-    best = rule.promise(Usage(0))
+    best = rule.guarantee_for(StreamFacts())
     weaker = [part.guarantee for part in parts if part.guarantee != best]
     weakest = min(weaker, key=lambda found: found.controls == best.controls, default=best)
     features = pd.DataFrame([part.features for part in parts]).fillna(0).mean()
@@ -179,14 +180,38 @@ def _batch(decider: Decider, table: TestTable, order: Order) -> EventBatch:
     value = decider.rule.values(table.p_value, table.e_value)[order.rows]
     inputs = {
         name: column[order.rows]
-        for name in (*WEIGHTS, "decision_time")
-        if name in decider.rule.terms and (column := table.numbers(name)) is not None
+        for name in set(INPUT_TERMS).intersection(decider.rule.terms) - {"together"}
+        if (column := table.numbers(name)) is not None
     }
     if order.together is not None:
         inputs["together"] = order.together.astype(float)
     tests = decider.new_tests(np.arange(1, len(value) + 1), value, inputs)
-    context = table.context().take(order.rows) if decider.learner else Context.blank(0)
-    return EventBatch(order.events, tests, context)
+    if decider.learner is None:
+        return EventBatch(order.events, tests, Context.blank(0))
+    return EventBatch(
+        order.events,
+        tests,
+        table.context().take(order.rows),
+        dependent=_dependent(table)[order.rows],
+        group=_groups(table, order),
+    )
+
+
+def _dependent(table: TestTable) -> Bools:
+    """The rows that had a lag or were peeked at."""
+    lag = table.numbers("lag")
+    dependent = np.zeros(len(table), bool) if lag is None else lag > 0
+    for name in MARKS:
+        if name in table.frame:
+            dependent |= table.marked(name)
+    return dependent
+
+
+def _groups(table: TestTable, order: Order) -> Groups | None:
+    if table.groups is None or not order.usage & Usage.GROUPS:
+        return None
+    codes = table.groups.codes[order.rows]
+    return np.where(codes >= 0, codes.astype(object), np.full(1, None))
 
 
 def _columns(

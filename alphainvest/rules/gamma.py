@@ -13,8 +13,9 @@ import numpy as np
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.rules.base import Rule
-from alphainvest.rules.events import Floats, Ints, Tests
+from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.exponentials import LORD_WEIGHTS, RATES, SAFFRON_WEIGHTS
+from alphainvest.rules.facts import StreamFacts
 from alphainvest.rules.steps import Loop, step
 
 OPTIONS = 8
@@ -117,6 +118,16 @@ class Scheduled(Rule):
                 f"gamma has {len(self.gamma)} numbers, so there is none for {unit} "
                 f"{len(self.gamma) + 1}; use a longer gamma for a new stream"
             )
+
+    def advice(self, facts: StreamFacts) -> list[str]:
+        # A rule that takes only whole batches has its horizon in batches, which no fact counts.
+        counts_tests = not self.refuses & Usage.PENDING
+        if counts_tests and self.horizon is not None and facts.tests >= self.horizon:
+            return [
+                f"The stream has reached its horizon of {self.horizon:,} tests, and will refuse "
+                "any more. Start a new stream, with a larger horizon or none."
+            ]
+        return super().advice(facts)
 
     def explain(self, facts: Mapping[str, float]) -> list[str]:
         return [

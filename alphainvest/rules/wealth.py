@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import ClassVar
 
 import numpy as np
@@ -108,7 +109,8 @@ class Account(Rule):
 
     def grant(self, state: Floats, rewards: float) -> Floats:
         state = self._correcting(state, "take a grant")
-        if isinstance(rewards, bool) or not 0 < rewards <= MAX_GRANT:
+        number = isinstance(rewards, Real) and not isinstance(rewards, bool)
+        if not (number and 0 < rewards <= MAX_GRANT):
             raise InputError(
                 f"rewards is {rewards!r}; it must be above 0 and at most {MAX_GRANT:,.0f}"
             )

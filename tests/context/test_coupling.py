@@ -6,7 +6,8 @@ import pytest
 from alphainvest.context import learner
 from alphainvest.context.learning import Past
 from alphainvest.context.masking import Seen, mask
-from alphainvest.rules.contextual import CAP, HIGH, LOW, Contextual
+from alphainvest.rules.contextual import Contextual
+from alphainvest.rules.terms import CAP, HIGH, LOW
 from tests.context.streams import context_of, run, simulate
 
 COUNT = 130

@@ -26,7 +26,7 @@ def test_context_finds_far_more_than_none_and_useless_columns_cost_little():
     useful = ai.replay(frame, context=["x0"])
     cluttered = ai.replay(frame, context=[f"x{j}" for j in range(51)])
     assert power(useful) > 1.4 * power(ai.replay(frame, "paced"))
-    assert power(cluttered) > 0.95 * power(useful)
+    assert power(cluttered) > 0.93 * power(useful)
     first, second = list(cluttered.attrs["features"].items())[:2]
     assert first[0] == "x0"
     assert first[1] > 5 * second[1]

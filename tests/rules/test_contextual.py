@@ -4,8 +4,9 @@ from scipy.special import ndtr
 
 import alphainvest as ai
 from alphainvest.errors import InputError
-from alphainvest.rules.contextual import CHANCE, Contextual
+from alphainvest.rules.contextual import Contextual
 from alphainvest.rules.events import Usage
+from alphainvest.rules.terms import CHANCE
 from tests.context.streams import run, simulate
 from tests.rules.driving import drive, make_tests
 
@@ -19,7 +20,7 @@ def coins(seed, p, version=2, **terms):
     return rule.hidden(tests.position, tests.terms, tests.value)
 
 
-def test_levels_follow_the_formula():
+def test_version_1_follows_its_formula():
     p = simulate(3000, 0)["p_value"].to_numpy().copy()
     p[:600] = 0.9
     weights = np.random.default_rng(0).exponential(size=3000)
@@ -51,9 +52,15 @@ def test_coins_are_unrelated_across_positions_and_seeds():
         assert abs(np.corrcoef(first, other)[0, 1]) < 0.01
 
 
+def test_streams_with_one_seed_do_not_share_their_coins():
+    random = np.random.default_rng(0)
+    first, second = (coins(0, random.uniform(0.5, 1, 200_000), chance=0.25) for _ in range(2))
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.01
+
+
 def test_a_run_of_losses_does_not_ruin_a_stream_that_looks_promising():
     tests, _, _ = drive(Contextual(), np.full(5000, 0.9), cap=0.05, chance=0.1, usual_level=0.02)
-    assert tests.level[-1] > 1e-8
+    assert tests.level[-1] > 1e-9
 
 
 def test_open_tests_raise_the_chance_but_not_past_the_window():

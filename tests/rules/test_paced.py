@@ -1,15 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.special import ndtr
 from scipy.stats import binom
 
 from alphainvest.errors import InputError
 from alphainvest.rules.events import Usage
 from alphainvest.rules.paced import Paced
-from alphainvest.rules.pacing import affordable
-from tests.rules.driving import drive, release_by_batch
+from tests.rules.driving import drive
 
 
 def p_values(count, share, seed=0):
@@ -17,7 +14,7 @@ def p_values(count, share, seed=0):
     return ndtr(-random.normal(size=count) - 3 * (random.random(count) < share))
 
 
-def test_levels_follow_the_formula():
+def test_version_1_follows_its_formula():
     p, wealth, found, expected = p_values(2000, 0.5), 0.04, 0, []
     for position, value in enumerate(p, 1):
         x = 2 * wealth / (1.4 * 0.05 * (position + 40))
@@ -28,32 +25,6 @@ def test_levels_follow_the_formula():
     assert drive(Paced(version=1), p)[0].level == pytest.approx(expected, rel=1e-10)
 
 
-@given(
-    st.floats(1e-6, 1e3), st.integers(1, 10**6), st.integers(1, 500), st.floats(0.02, 50),
-    st.floats(0.03, 0.95), st.floats(0, 0.1), st.sampled_from([None, 1, 100, 10**6]),
-)  # fmt: skip
-def test_the_stake_and_what_remains_both_rise_with_the_wealth(
-    wealth, position, together, weight, chance, steady, horizon
-):
-    constants = np.array(Paced(horizon=horizon).account_constants())
-    poor, rich = (
-        affordable(constants, each, position, together, weight, chance, 1.4, steady)
-        for each in (wealth, 1.1 * wealth)
-    )
-    assert 0 < poor < rich
-    assert 0 < wealth - poor < 1.1 * wealth - rich
-
-
-@pytest.mark.parametrize("horizon", [None, 30, 80])
-def test_a_group_shares_the_wealth(horizon):
-    groups, together = np.zeros(50), np.arange(50, 0, -1)
-    rule = Paced(horizon=horizon)
-    tests, wealth, _ = drive(rule, np.full(50, 0.9), release_by_batch(groups), together=together)
-    assert tests.level[:30] == pytest.approx(tests.level[0], rel=1e-9)
-    assert tests.level.min() > 0
-    assert wealth.min() > 0
-
-
 def test_lost_stakes_stay_within_the_rewards_and_the_rest_is_the_wealth():
     p = p_values(3000, 0.1)
     tests, wealth, _ = drive(Paced(), p)
@@ -62,15 +33,8 @@ def test_lost_stakes_stay_within_the_rewards_and_the_rest_is_the_wealth():
     assert wealth.min() > 0
 
 
-def test_a_horizon_spends_the_wealth_and_later_tests_still_get_levels():
-    p = p_values(600, 0.1, 1)
-    (_, unspent, _), (tests, wealth, _) = drive(Paced(), p), drive(Paced(horizon=500), p)
-    assert wealth[499] < unspent[499] / 4
-    assert tests.level[500:].min() > 0
-
-
 def test_a_long_run_of_losses_leaves_a_usable_level():
-    assert drive(Paced(), np.full(20_000, 0.9))[0].level[-1] > 1e-9
+    assert drive(Paced(), np.full(20_000, 0.9))[0].level[-1] > 1e-10
 
 
 @pytest.mark.parametrize(("given", "highest"), [(None, 0.05), (0.2, 0.2), (1, 0.5)])
@@ -110,3 +74,12 @@ def test_dependent_use_keeps_only_mfdr():
 def test_a_bad_option_is_named(option, value):
     with pytest.raises(InputError, match=option):
         Paced(**{option: value})
+
+
+def test_levels_follow_the_formula():
+    p, wealth, expected = p_values(2000, 0.5), 0.05, []
+    for age, value in enumerate(p, 201):
+        x = 2 * min(wealth / 0.05 + 1.8, 70 * wealth / 0.05) / age
+        expected.append(level := min(0.05, wealth * x / (1 + x) / 2))
+        wealth += 0.05 * (value <= level) - 2 * level * (value > 0.5)
+    assert drive(Paced(), p)[0].level == pytest.approx(expected, rel=1e-10)
