@@ -62,7 +62,8 @@ def decide(
     p_value, facts = _one(p_value, p_option, e_value), parse_facts(context)
     inputs: dict[str, Any] = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
     inputs["lag"] = lag
-    with _open(name, storage, options.rule_settings(rule, alpha, seed, option)) as stream:
+    settings = options.rule_settings(rule, alpha, seed, option)
+    with _open(name, storage, settings, list(facts or ())) as stream:
         _show(stream.test(test_id, p_value, facts, group, e_value=e_value, **inputs), json)
 
 
@@ -86,7 +87,8 @@ def start(
     weights = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
     if len(ids) > 1 and group is None:
         raise ai.InputError("several ids start as one group; name it with --group")
-    with _open(name, storage, options.rule_settings(rule, alpha, seed, option)) as stream:
+    settings = options.rule_settings(rule, alpha, seed, option)
+    with _open(name, storage, settings, list(facts or ())) as stream:
         if len(ids) == 1:
             _show(stream.start(ids[0], facts, group, **weights), json)
         else:
@@ -159,10 +161,13 @@ def retract(
         _show(stream.retract(test_id, reason), json)
 
 
-def _open(name: str, storage: str | None, settings: dict[str, Any]) -> "ai.Stream":
+def _open(name: str, storage: str | None, settings: dict[str, Any], keys: list[str]) -> "ai.Stream":
     from alphainvest.cli.reading import load_history
 
-    return ai.open_stream(name, storage, **load_history(settings, []))
+    if "history" in settings:
+        # As in `feed` and `replay`, a history's context is the columns that --context names.
+        settings = load_history(settings, keys) | {"context": keys}
+    return ai.open_stream(name, storage, **settings)
 
 
 def _refuse_options(*arguments: str) -> None:

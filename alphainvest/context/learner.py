@@ -15,6 +15,7 @@ from alphainvest.context.model import ScoreModel, all_cells
 from alphainvest.context.pricing import TUNINGS, Market, price
 from alphainvest.rules.contextual import Learning
 from alphainvest.rules.events import Floats, Ints
+from alphainvest.rules.terms import HIGH, USUAL
 
 _NEGLIGIBLE = 0.005
 """A key or label whose effect is smaller than this is not stored."""
@@ -44,7 +45,7 @@ class ContextualLearner:
         if history is not None:
             seen = reveal(history)
             model = _learn(self._market._replace(history=len(seen)), 0, model, seen)
-        return model.store()
+        return self._store(model)
 
     def fit(self, number: int, previous: bytes, past: Past, history: Past | None) -> bytes:
         model = self.load(previous)
@@ -54,10 +55,21 @@ class ContextualLearner:
         if history is not None:
             earlier = reveal(history)
             market, seen = market._replace(history=len(earlier)), seen.after(earlier)
-        return replace(_learn(market, number, model, seen), unmasked=unmasked).store()
+        return self._store(replace(_learn(market, number, model, seen), unmasked=unmasked))
 
     def load(self, stored: bytes) -> ScoreModel:
-        return ScoreModel.load(stored)
+        model = ScoreModel.load(stored)
+        # A model outlives a change of settings, which must act from the next test on.
+        if model.alpha is not None:
+            model.table[:, USUAL] *= self._rule.alpha / model.alpha
+        if not self._rule.conservative_nulls:
+            model.table[:, HIGH] = 1.0
+        return model
+
+    def _store(self, model: ScoreModel) -> bytes:
+        if self._rule.version > 1:
+            model = replace(model, alpha=self._rule.alpha)
+        return model.store()
 
 
 def _middle(number: int) -> float:

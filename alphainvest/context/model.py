@@ -46,6 +46,7 @@ class ScoreModel:
         usefulness: For each key, the standard deviation of its effect over the fitted tests.
         known: How many tests the model was fitted to.
         unmasked: Whether the stream's use had left only mFDR, so that no later fit needs the mask.
+        alpha: The alpha at which the terms were priced; None in version 1.
     """
 
     encoding: Encoding
@@ -57,6 +58,7 @@ class ScoreModel:
     usefulness: Mapping[str, float]
     known: int
     unmasked: bool = False
+    alpha: float | None = None
 
     def __post_init__(self) -> None:
         # Compiled code checks no index, and the guarantee needs these bounds of any model.
@@ -81,8 +83,8 @@ class ScoreModel:
             "usefulness": list(self.usefulness.items()),
             "known": self.known,
         }
-        if self.unmasked:
-            plain["unmasked"] = True
+        if self.alpha is not None:
+            plain |= {"unmasked": self.unmasked, "alpha": self.alpha}
         return orjson.dumps(plain)
 
     @classmethod
@@ -98,6 +100,7 @@ class ScoreModel:
             dict(plain["usefulness"]),
             plain["known"],
             plain.get("unmasked", False),
+            plain.get("alpha"),
         )
 
     def scores(self, context: Context, terms: Floats | None = None) -> Floats:

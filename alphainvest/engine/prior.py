@@ -65,6 +65,10 @@ class Prior:
         _check_size(text)
         return cls(*orjson.loads(text))
 
+    def has_tests_of(self, other: "Prior") -> bool:
+        """Whether both are the same tests, whatever context each has."""
+        return (self.ids, self.p_values) == (other.ids, other.p_values)
+
     def text(self) -> bytes:
         """The history as JSON."""
         return orjson.dumps([self.ids, self.p_values, self.records])

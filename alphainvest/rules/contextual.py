@@ -10,6 +10,7 @@ import numpy as np
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
 from alphainvest.rules import coins, pacing, version_1
+from alphainvest.rules.base import Rule
 from alphainvest.rules.events import Bools, Floats, Ints, Usage
 from alphainvest.rules.pacing import ALPHA, CROWDING, HEAD_START, HIGHEST, SEED, Pace
 from alphainvest.rules.steps import Loop, make_loop, rejects, step
@@ -107,6 +108,12 @@ class Learning(Account):
             state[DEPENDENT] = not self.masked
         return state
 
+    def take_over(self, previous: Rule, state: Floats) -> Floats:
+        state = super().take_over(previous, state)
+        if not self.masked:
+            state[DEPENDENT] = 1
+        return state
+
     def hidden(self, position: Ints, terms: Floats, p_value: Floats) -> Bools:
         """Which finished tests had p ≤ cap or lost their stake."""
         hidden = np.empty(len(position), np.bool_)
@@ -152,7 +159,7 @@ class Contextual(Learning):
     }
     paces = (
         Pace(head_start=200, surplus=0.3, steady=1.5, even=0.35, fastest=55, busy=2, crowding=0.8),
-        Pace(head_start=260, surplus=0.2, steady=5, even=0.2, fastest=120, busy=1.1, cold=3),
+        Pace(head_start=260, surplus=0.2, steady=4.8, even=0.2, fastest=110, busy=1.1, cold=3),
     )
 
     guarantee: str = "fdr"

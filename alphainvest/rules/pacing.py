@@ -12,6 +12,7 @@ from alphainvest.rules.steps import step
 from alphainvest.rules.terms import (
     DEPENDENT,
     DISCOVERIES,
+    GROUPED,
     LEARNED_WEIGHT,
     NO_REFUND,
     OLD_REWARD,
@@ -58,7 +59,7 @@ class Pace(NamedTuple):
 
 
 HEAD_START, _SURPLUS, _STEADY, _EVEN, _FADING, _FASTEST, _BUSY, _COLD, CROWDING = range(9)
-# A rule's constants. One pace follows for independent tests, and then one for dependent tests.
+# A rule's constants. The two paces of `Account.paces` follow.
 ALPHA, HIGHEST, HORIZON, SEED, WINDOW_LOW, WINDOW_HIGH, _PACES = range(7)
 _PACE_SIZE = len(Pace._fields)
 
@@ -90,8 +91,8 @@ def solve_stake(wealth: float, paced: float, fixed: float, together: float, weig
 def choose_pace(state: Floats, shared: Floats) -> int:
     """Where the constants have the pace for this test. A group marks the stream as dependent."""
     if shared[TOGETHER] > 1:
-        state[DEPENDENT] = 1
-    return _PACES + _PACE_SIZE if state[DEPENDENT] or shared[NO_REFUND] else _PACES
+        state[DEPENDENT] = state[GROUPED] = 1
+    return _PACES + _PACE_SIZE if state[GROUPED] or shared[NO_REFUND] else _PACES
 
 
 @step

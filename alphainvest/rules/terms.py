@@ -24,6 +24,7 @@ TOGETHER, PRIOR_WEIGHT, LEARNED_WEIGHT, NO_REFUND, REWARD = range(5)
 AFTER_DEPENDENT = SHARED + len(SHARED_TERMS)
 """A term of `contextual`: 1 if the rule knew at the test's start that it had only mFDR."""
 
-WEALTH, DISCOVERIES, OPEN, DEPENDENT, TOP_ALPHA, OLD_REWARD = range(6)
-"""The state. DEPENDENT is 1 once the rule has seen a use that leaves only mFDR, TOP_ALPHA is the
-highest alpha so far, and OLD_REWARD is what a test that started under version 1 earns."""
+WEALTH, DISCOVERIES, OPEN, DEPENDENT, GROUPED, TOP_ALPHA, OLD_REWARD = range(7)
+"""The state. DEPENDENT is 1 once the rule has seen a use that leaves only mFDR, and GROUPED once
+that was a group. TOP_ALPHA is the highest alpha so far, and OLD_REWARD is what a test that started
+under version 1 earns."""

@@ -48,7 +48,7 @@ class Account(Rule):
         first_terms: The terms of version 1, which those of version 2 begin with.
         first_state: How many numbers the state of version 1 has.
         loops: The compiled steps of each version.
-        paces: For independent tests, and for dependent ones, whose losses are smaller and steadier.
+        paces: For lone tests; and for groups and tests with no refund, whose losses are steadier.
     """
 
     first_terms: ClassVar[Mapping[str, float]] = {}

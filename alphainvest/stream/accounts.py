@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import accumulate, compress
 from typing import Any
 
@@ -35,6 +36,7 @@ from alphainvest.stream.events import (
     Tally,
     load,
     on_side,
+    shows_dependence,
 )
 from alphainvest.stream.operations import NOTHING, Operations, Outcomes
 from alphainvest.stream.settings import Settings, Setup
@@ -177,7 +179,11 @@ class Accounts:
             return
         self.decider = self.setup.decider(tally)
         self.state = self.decider.rule.take_over(previous.rule, self.state)
-        tally.highest_alpha = max(tally.highest_alpha, previous.rule.alpha)
+        if tally.tests or tally.side_tests or tally.granted:
+            tally.highest_alpha = max(tally.highest_alpha, previous.rule.alpha)
+        if not (tally.tests or tally.granted):
+            # Nothing rests on the old settings, so the change costs no guarantee and no mask.
+            self.state = self.decider.rule.initial_state()
         if tally.side_state:
             side_rule = self._account(side=True)[0].rule
             self._keep(True, side_rule.take_over(previous_side.rule, side_state))
@@ -229,9 +235,26 @@ def _batch(
     if decider.learner is not None and len(ids) > len(carried):
         context = operations.source.context(list(compress(operations.row, starts)))
         if carried:
-            earlier = Context.from_records([load(opening.context) for opening in carried])
+            earlier = Context.for_fitting([load(opening.context) for opening in carried])
             context = Context.concat([earlier, context])
-    return EventBatch(np.array(events, np.int64), tests, context, len(carried)), rows
+    batch = EventBatch(np.array(events, np.int64), tests, context, len(carried))
+    # A model learns from the batch only if both its cutoff and its first test start here.
+    if decider.learner is not None and len(ids) > len(carried) + 1:
+        batch = _with_dependence(batch, operations, carried, rows)
+    return batch, rows
+
+
+def _with_dependence(
+    batch: EventBatch, operations: Operations, carried: list[Event], rows: list[int]
+) -> EventBatch:
+    dependent = np.zeros(len(batch.tests), bool)
+    dependent[: len(carried)] = [shows_dependence(load(opening.detail)) for opening in carried]
+    for row, detail in zip(rows, operations.detail, strict=True):
+        if detail and row >= 0 and shows_dependence(detail):
+            dependent[row] = True
+    starts = (kind in STARTING for kind in operations.kind)
+    groups = [*(opening.group_id for opening in carried), *compress(operations.group, starts)]
+    return replace(batch, dependent=dependent, group=np.array(groups, object))
 
 
 def _values(rule: Rule, operations: Operations, rows: list[int], count: int) -> Floats:

@@ -146,6 +146,11 @@ def was_lagged(detail: Mapping[str, Any]) -> bool:
     return bool(detail.get("lag")) or "lagged" in detail
 
 
+def shows_dependence(detail: Mapping[str, Any]) -> bool:
+    """Whether an event makes its test one that frees the learner of its mask."""
+    return was_peeked(detail) or was_lagged(detail)
+
+
 def moment(at: int) -> datetime:
     """An event's time."""
     return _EPOCH + timedelta(microseconds=at)

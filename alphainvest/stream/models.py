@@ -14,9 +14,19 @@ from alphainvest.engine.decider import (
 )
 from alphainvest.stream.accounts import terms_of
 from alphainvest.stream.awaitable import off_the_event_loop
-from alphainvest.stream.events import CANCEL, ENDING, MODEL, STARTING, Tally, load, note_step
+from alphainvest.stream.events import (
+    CANCEL,
+    ENDING,
+    MODEL,
+    STARTING,
+    Tally,
+    load,
+    note_step,
+    shows_dependence,
+)
 from alphainvest.stream.settings import Setup
 from alphainvest.stream.snapshot import Snapshot
+from alphainvest_storage.schema import Event
 
 
 class FitNeeded(Exception):
@@ -98,5 +108,13 @@ class LoggedModels:
             position=np.array([event.position for event in ends], np.int64),
             p_value=rule.values(p_value, e_value),
             terms=terms.reshape(len(ends), len(rule.terms)),
-            context=Context.from_records([load(event.context) for event in starts]),
+            context=Context.for_fitting([load(event.context) for event in starts]),
+            dependent=np.array(list(map(_is_dependent, starts, ends)), bool),
+            group=np.array([event.group_id for event in starts], object),
         )
+
+
+def _is_dependent(start: Event, end: Event) -> bool:
+    if start.detail and shows_dependence(load(start.detail)):
+        return True
+    return end is not start and shows_dependence(load(end.detail))

@@ -71,7 +71,8 @@ def open_stream(
         raise InputError("context names a history's columns; a test's context goes with the test")
     prior = None if history is None else Prior.read(history, context)
     given = without_none(options | {"alpha": alpha, "seed": seed})
-    wanted = Wanted(rule, given, None if prior is None else _describe_history(history, prior))
+    described = None if prior is None else _describe_history(history, prior)
+    wanted = Wanted(rule, given, described, prior)
 
     def plan_new() -> NewStream:
         return _plan_new(name, wanted, options, prior)

@@ -54,6 +54,7 @@ class Wanted(NamedTuple):
     rule: str | None
     options: dict[str, Any]
     history: str | None
+    prior: Prior | None = None
 
 
 @dataclass
@@ -80,6 +81,11 @@ class Setup:
         check_link(snapshot.head.name, b"", creation)
         setup = cls(creation.hash, Settings(**load(creation.detail)))
         tally = snapshot.tally()
+        if wanted.prior is not None and wanted.history != setup.first.history:
+            # Which of a history's columns are context is settled when the stream is created.
+            stored = setup.load_prior(snapshot)
+            if stored is not None and stored.has_tests_of(wanted.prior):
+                wanted = wanted._replace(history=None)
         rule = _rule_as_wanted(snapshot.head.name, setup.settings(tally), wanted)
         setup.remember(tally, Decider(rule))
         return setup
