@@ -1,6 +1,6 @@
 """Power and FDR of `contextual` beside its peers and an oracle, with every target.
 
-    python -m benchmarks.power [--seeds 40] [--jobs 2] [--only power,history,real,losses,fdr,close]
+    python -m benchmarks.power [--seeds 40] [--jobs 2] [--only power,cautious,history,...]
 
 The scenarios are simulated. They and the real streams are read from ../shared. With 40 seeds this
 takes about half an hour of CPU.
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from scipy.special import ndtr
 
 import alphainvest as ai
 from benchmarks.harness import SHARED
@@ -107,7 +108,7 @@ def show(title: str, rows: dict[str, dict[str, Any]]) -> pd.DataFrame:
 
 def power(run: Trials) -> None:
     """The nine scenarios."""
-    for count, target in ((200, None), (1000, 0.75), (10_000, 0.9)):
+    for count, target in ((200, 0.75), (1000, 0.8), (10_000, 0.92)):
         rows, behind = {}, []
         for name in scenarios()["NAMES"]:
             rules = ("cwlord", "paced", "contextual", "oracle")
@@ -119,8 +120,7 @@ def power(run: Trials) -> None:
         table = show(f"Power at {count:,} tests", rows)
         share = table.div(table["oracle"], axis=0).mean()
         print("mean share of the oracle:", share.round(3).to_dict())
-        if target:
-            verdict("contextual's share", share["contextual"], target)
+        verdict("contextual's share", share["contextual"], target)
         missed = f"{', '.join(behind)} MISSED" if behind else "none, met"
         print("behind a peer by over two standard errors:", missed)
     for name in INFORMATIVE:
@@ -152,6 +152,38 @@ def history(run: Trials) -> None:
         for name in ("sparse", "flat", "logistic")
     }
     show("Power at 1,000 tests", rows)
+    verdict("logistic with 50 open", rows["logistic"]["50 open"], 0.36)
+
+
+def cautious(run: Trials) -> None:
+    """The rule that keeps the FDR under any use, beside the published one that does."""
+    rows = {}
+    for name in scenarios()["NAMES"]:
+        rows[name] = {
+            "lond": run(name, 1000, "lond")[POWER].mean(),
+            "cautious": run(name, 1000, "cautious")[POWER].mean(),
+            "its FDR": run(name, 1000, "cautious")[FDP].mean(),
+        }
+    table = show("Power at 1,000 tests", rows)
+    print(f"lond's mean power: {table['lond'].mean():.3f}")
+    verdict("cautious's mean power", table["cautious"].mean(), 0.36)
+
+
+def fits(run: Trials) -> None:
+    """A regression's terms as one group with a horizon, beside Holm. Real ones have z = 3.4."""
+    for terms, real_terms in ((20, 5), (500, 25)):
+        one_fit = pd.DataFrame({"p_value": np.full(terms, 0.5), "group": "fit"})
+        # No level depends on a p-value of its own group, so one replay gives them all.
+        levels = ai.replay(one_fit, horizon=terms)["level"].to_numpy()
+        z = np.random.default_rng(0).normal(size=(50 * len(run.seeds), terms))
+        z[:, :real_terms] += 3.4
+        p_value = 2 * ndtr(-np.abs(z))
+        ordered = np.sort(p_value)
+        passed = np.minimum.accumulate(ordered <= ALPHA / np.arange(terms, 0, -1), axis=1)
+        holm = p_value <= np.where(passed, ordered, -1).max(1, keepdims=True)
+        ours = p_value <= levels
+        share = ours[:, :real_terms].sum() / holm[:, :real_terms].sum()
+        verdict(f"share of what Holm finds at {terms} terms", share, 0.95)
 
 
 def _discoveries(path: str, rule: str, seed: int, options: dict[str, Any]) -> int:
@@ -227,7 +259,7 @@ def close(run: Trials) -> None:
 
 def main() -> None:
     parts: dict[str, Callable[[Trials], None]] = {
-        part.__name__: part for part in (power, history, real, losses, fdr, close)
+        part.__name__: part for part in (power, cautious, fits, history, real, losses, fdr, close)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=40)

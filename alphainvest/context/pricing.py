@@ -32,7 +32,7 @@ class Tuning(NamedTuple):
         young_chance: Scales the chance of a young stream.
         heavy_chance: Raises it with the weight, so that a heavy test can afford its stake.
         history_boost: How much more a new stream may spend if a long history vouches for it.
-        lead: A model learns up to 1 / lead of its first position before it serves.
+        lead: How early a model learns; see `schedule.refit`.
     """
 
     least_size: float

@@ -11,6 +11,8 @@ from alphainvest.rules.events import Ints
 FIRST_FIT = 12
 SAMPLE = 50_000
 """The most tests that one refit reads, however long the stream."""
+_QUICK = 500
+"""Up to here fits are quick, and every test that a model misses costs power."""
 
 
 def _growth(position: int) -> float:
@@ -28,9 +30,12 @@ def first_position(number: int) -> int:
 
 
 def refit(number: int, lead: int) -> Refit:
-    """Model `number` learns a little before it serves, so a live stream can fit it in time."""
+    """Model `number` learns a little before it serves, so a live stream can fit it in time.
+
+    It leads by 1% of its first position, or by one in `lead` of the tests past `_QUICK`.
+    """
     first = first_position(number)
-    return Refit(first - max(1, first // lead), first)
+    return Refit(first - max(1, first // 100, (first - _QUICK) // lead), first)
 
 
 def sample(cutoff: int, most: int = SAMPLE) -> Ints:

@@ -83,7 +83,8 @@ def solve_stake(wealth: float, paced: float, fixed: float, together: float, weig
     # The rest of the group is taken to be of average weight.
     shares = 1 + (together - 1) / weight
     middle = 1 + paced * (2 * shares - 1) + fixed * shares
-    root = math.sqrt((1 + paced + fixed * shares) ** 2 + 4 * paced * (shares - 1))
+    total = 1 + paced + fixed * shares
+    root = math.sqrt(total * total + 4 * paced * (shares - 1))
     return 2 * wealth * (paced + fixed) / (middle + root)
 
 
@@ -162,12 +163,13 @@ def open_test(
     constants: Floats, state: Floats, shared: Floats, stake: float, chance: float, cap: float
 ) -> tuple[float, float]:
     """Take the stake from the wealth. The level and the stake, both within the cap."""
+    free = max(state[WEALTH], 0.0)
     if shared[NO_REFUND]:
         cap = constants[HIGHEST]
-        stake = min(stake, cap / (1 - cap), state[WEALTH] * (state[WEALTH] > 0))
+        stake = min(stake, cap / (1 - cap), free)
         level = stake / (1 + stake)
     else:
-        stake = min(stake, cap / chance, state[WEALTH] * (state[WEALTH] > 0))
+        stake = min(stake, cap / chance, free)
         level = stake * chance
     shared[REWARD] = constants[ALPHA]
     state[WEALTH] -= stake
