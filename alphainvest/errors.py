@@ -33,8 +33,16 @@ class NotFoundError(AlphaInvestError, LookupError):
     """There is no such stream or test."""
 
 
+class StreamGoneError(NotFoundError):
+    """An open stream has been removed or replaced, as by a restore. Open it again."""
+
+
 class StorageError(AlphaInvestError):
     """The database could not do the work. It is safe to send the same request again."""
+
+
+class DatabaseError(StorageError):
+    """The fault lies with the database as a whole, and not with one stream."""
 
 
 class VerificationError(AlphaInvestError):

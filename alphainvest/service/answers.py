@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+import orjson
 from pydantic import BaseModel, Field
 
 from alphainvest import records
@@ -82,6 +83,7 @@ class Running(BaseModel):
     group: str | None
     started_at: datetime
     age: float = Field(description="In seconds.")
+    position: int = Field(description="Send the last as `after`, for the next page.")
     context: dict[str, Any]
 
 
@@ -106,4 +108,6 @@ def rows(tests: "pd.DataFrame") -> list[dict[str, Any]]:
     for row in found:
         cells = {key.removeprefix(CONTEXT_PREFIX): row.pop(key) for key in keys}
         row["context"] = {key: cell for key, cell in cells.items() if cell == cell}
+        if isinstance(rare := row.pop("other_context", None), str):
+            row["context"] |= orjson.loads(rare)
     return found

@@ -46,7 +46,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     for router in (routes.router, _operations, dashboard.frame, dashboard.router):
         app.router.routes.extend(router.routes)
-    app.state.workers, app.state.metrics = workers, metrics.Metrics(workers)
+    app.state.workers, app.state.metrics = workers, metrics.Metrics(database)
     app.add_middleware(Gate, settings, PUBLIC, app.state.metrics.observe)
     app.openapi = lambda: _document(app)  # type: ignore[method-assign]
     return app

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_origin, get_type_hints
 
 from fastapi import Depends, HTTPException, Path, Query, Request, Response
 from fastapi.routing import APIRoute
@@ -88,33 +88,43 @@ class PlainRoute(APIRoute):
     async def _look(self, request: Request) -> Response:
         workers: Workers = request.app.state.workers
         queue = workers.audits if AUDIT in self.tags else workers.reads
-        return await queue.run(lambda: self._respond(self._call(request, b"")))
+        call = functools.partial(self._call, request, b"", workers.stream)
+        return await queue.run(lambda: self._respond(workers.reopening(call)))
 
     async def _write(self, request: Request) -> Response:
         body = await _read(request, MAX_BULK_BODY_BYTES if BULK in self.tags else MAX_BODY_BYTES)
         workers: Workers = request.app.state.workers
         name = _stream_name(request)
-        call = functools.partial(self._call, request, body)
-        if (commit := getattr(self.endpoint, "commit", None)) is None:
-            return await workers.writes(name).run(lambda: self._respond(call()))
-        answer = await workers.writes(name).run_together(
-            call, lambda prepared: commit(workers.stream(name), prepared)
-        )
-        return self._respond(answer)
+        call = functools.partial(self._call, request, body, workers.stream_to_write)
+        commit: Commit | None = getattr(self.endpoint, "commit", None)
+        if commit is None:
+            return await workers.writes(name).run(lambda: self._respond(workers.reopening(call)))
 
-    def _call(self, request: Request, body: bytes) -> Any:
+        def commit_bundle(prepared: list[Any]) -> list[Any]:
+            return workers.reopening(lambda: commit(workers.stream_to_write(name), prepared))
+
+        return self._respond(await workers.writes(name).run_together(call, commit_bundle))
+
+    def _call(self, request: Request, body: bytes, open_named: Callable[[str], Stream]) -> Any:
         takes, workers = self._takes, request.app.state.workers
         given: dict[str, Any] = {"workers": workers} if "workers" in takes else {}
         if "body" in takes:
             given["body"] = takes["body"].model_validate_json(body)
         if "query" in takes:
-            query = dict(request.query_params)
-            if "stream" in takes:
-                query.pop("stream", None)
-            given["query"] = takes["query"].model_validate(query)
+            given["query"] = self._query(request)
         if "stream" in takes:
-            given["stream"] = workers.stream(_stream_name(request))
+            given["stream"] = open_named(_stream_name(request))
         return self.endpoint(**given)
+
+    def _query(self, request: Request) -> Any:
+        model, sent = self._takes["query"], request.query_params
+        fields: dict[str, Any] = dict(sent)
+        for name in fields.keys() & model.model_fields.keys():
+            if get_origin(model.model_fields[name].annotation) is list:
+                fields[name] = sent.getlist(name)
+        if "stream" in self._takes:
+            fields.pop("stream", None)
+        return model.model_validate(fields)
 
     def _respond(self, answer: Any) -> Response:
         if isinstance(answer, Response):

@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, FailFast, Field, WithJsonSchema
 
 from alphainvest import records
-from alphainvest.errors import InputError, LimitError
+from alphainvest.errors import InputError, about
 from alphainvest.inputs import values
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MAX_PAGE = 1000
-MAX_BATCH_CELLS = 20_000_000
-"""Tests times distinct context keys: the size of the table that a batch becomes."""
 
 _NAME = {"type": "string", "minLength": 1, "maxLength": values.MAX_NAME_CHARACTERS}
 _CELLS = {"type": ["string", "number", "boolean", "null"]}
@@ -21,7 +19,7 @@ _CELLS = {"type": ["string", "number", "boolean", "null"]}
 Name = Annotated[Any, WithJsonSchema(_NAME)]
 PValue = Annotated[float, WithJsonSchema({"type": "number", "minimum": 0, "maximum": 1})]
 Amount = Annotated[float, WithJsonSchema({"type": "number", "minimum": 0})]
-Count = Annotated[int, Field(ge=0, le=2**53)]
+Count = Annotated[int, WithJsonSchema({"type": "integer", "minimum": 0})]
 Context = Annotated[
     dict[str, Any] | None,
     WithJsonSchema({"type": ["object", "null"], "additionalProperties": _CELLS}),
@@ -46,7 +44,7 @@ class Body(BaseModel):
 
 
 class NewStream(Body):
-    """Settings are fixed for good. Any that are left out match those of an existing stream."""
+    """Settings that are left out are the defaults, or match those of an existing stream."""
 
     name: Name
     rule: str | None = Field(None, description="By default contextual; see /rules.")
@@ -66,7 +64,6 @@ class Comparison(Body):
     higher_is_better: bool | None = True
     split: list[float] | None = Field(
         None,
-        max_length=2,
         description="The arms' planned weights. Counts that do not fit make the test invalid.",
     )
 
@@ -105,14 +102,19 @@ class Finish(Outcome):
     id: Name
 
 
-class Start(Body):
+class Weights(Body):
+    """What is declared about a test before its outcome."""
+
+    prior_weight: Amount | None = Field(None, description="How much to favour it; 1 is usual.")
+    penalty_weight: Amount | None = Field(None, description="For the rule weighted-gai++.")
+
+
+class Start(Weights):
     """A test whose data do not exist yet."""
 
     id: Name
     context: Context = None
     group: Name | None = Field(None, description="Shared by tests that depend on each other.")
-    prior_weight: Amount | None = None
-    penalty_weight: Amount | None = None
 
 
 class Test(Start, Outcome):
@@ -156,42 +158,65 @@ class Abandon(Body):
     reason: str | None = None
 
 
+class Retract(Body):
+    """A decision that came from faulty data."""
+
+    id: Name
+    reason: str
+
+
+class Grant(Body):
+    """Wealth to add."""
+
+    rewards: float = Field(description="Counted in what one discovery earns.")
+    reason: Name = Field(description="It names the grant, so sending it again adds nothing.")
+
+
+class Change(Body):
+    """Settings for the next test on."""
+
+    alpha: float | None = None
+    options: dict[str, Any] = Field({}, description="The rule's own, such as horizon.")
+
+
+class Nothing(Body):
+    """An empty object."""
+
+
 class Stale(Body):
     """Which running tests to give up."""
 
-    older_than_seconds: float = Field(ge=0, le=1e10)
+    older_than_seconds: float = Field(ge=-1e10, le=1e10)
 
 
 class Member(Body):
     """One metric or arm of an experiment."""
 
-    name: Name
+    name: str | int
     p_value: PValue | None = None
     ab: Comparison | None = None
 
 
-class Group(Body):
+class Group(Weights):
     """The tests of one experiment, in an order that does not depend on their results."""
 
     group: Name
-    tests: Annotated[list[Member], FailFast()] = Field(max_length=10_000)
+    tests: Annotated[list[Member], FailFast()]
     context: Context = None
 
-    def members(self) -> dict[str, Any]:
-        """Each member's p-value or evidence."""
-        members: dict[str, Any] = {}
+    def members(self) -> "pd.Series[Any]":
+        """Each member's p-value or evidence, by name. A name that is there twice stays twice."""
+        import pandas as pd
+
+        outcomes = []
         for index, member in enumerate(self.tests):
-            try:
-                name = values.check_name(member.name, "name")
-                if name in members:
-                    raise InputError(f"{values.shown(name)} is in the group twice")
-                members[name] = Outcome(p_value=member.p_value, ab=member.ab).outcome()
-            except InputError as error:
-                raise type(error)(f"tests[{index}]: {error}") from None
-        return members
+            with about(f"tests[{index}]"):
+                outcomes.append(Outcome(p_value=member.p_value, ab=member.ab).outcome())
+        names = pd.Index([member.name for member in self.tests], dtype=object)
+        return pd.Series(outcomes, names, dtype=object)
 
 
-class StartGroup(Body):
+class StartGroup(Weights):
     """Tests that depend on each other, and start together."""
 
     group: Name
@@ -208,27 +233,26 @@ class Row(Start):
     started_at: AwareDatetime | None = None
     finished_at: AwareDatetime | None = None
     status: records.TestStatus | None = Field(None, description="Read only if there is no outcome.")
+    effect: float | None = None
+    relative_effect: float | None = None
+    std_error: Amount | None = None
+    null_value: float | None = None
+    higher_is_better: bool | None = None
 
 
 class Batch(Body):
     """Tests to decide in order, all or none."""
 
     tests: Annotated[list[Row], FailFast()] = Field(min_length=1)
+    trust: bool | list[str] = Field(False, description="The guards to overrule: order, context.")
 
     def table(self) -> tuple["pd.DataFrame", list[str]]:
         """The frame that `Stream.test_many` takes, and its context columns."""
         import pandas as pd
 
         from alphainvest.inputs.table import CONTEXT_PREFIX
+        from alphainvest.tables.frames import from_records
 
-        contexts = [row.context or {} for row in self.tests]
-        keys = set[str]().union(*contexts)
-        values.check_key_count(len(keys))
-        if len(keys) * len(contexts) > MAX_BATCH_CELLS:
-            raise LimitError(
-                f"{len(contexts):,} tests with {len(keys):,} context keys among them make over "
-                f"{MAX_BATCH_CELLS:,} cells; send them in parts"
-            )
         given = {"p_value"}.union(*(row.model_fields_set for row in self.tests)) - {"context"}
         columns = {name: [getattr(row, name) for row in self.tests] for name in sorted(given)}
         frame = pd.DataFrame(
@@ -238,7 +262,8 @@ class Batch(Body):
                 if name in ("id", "p_value") or any(cell is not None for cell in cells)
             }
         )
-        context = pd.DataFrame(contexts, dtype=object).add_prefix(CONTEXT_PREFIX)
+        context = from_records([row.context or {} for row in self.tests], object)
+        context = context.add_prefix(CONTEXT_PREFIX)
         return frame.join(context), list(context.columns)
 
 
@@ -269,6 +294,26 @@ class HistoryPage(Parameters):
     after: int | None = Field(None, ge=0, description="The `next` of the page before.")
     newest_first: bool = False
     search: str = Field("", description="Only ids that start with this text, in order of id.")
+    matching: str | None = Field(None, description="Only ids that hold this text, in any case.")
+    outcome: str | None = Field(None, description="discovery, no discovery, or a status.")
+    context: list[str] = Field([], description="KEY=VALUE, such as team=cart. It may be repeated.")
+    since: str | None = Field(None, description="Only tests that started at this time or later.")
+    until: str | None = Field(None, description="Only tests that started before this time.")
+    side: bool = Field(False, description="List the side account: harms and other metrics.")
+
+    def facts(self) -> dict[str, str]:
+        """The context that the tests must have."""
+        pairs = [each.partition("=") for each in self.context]
+        if not all(equals for _, equals, _ in pairs):
+            raise InputError("context has no value; write it as KEY=VALUE")
+        return {key: value for key, _, value in pairs}
+
+
+class RunningPage(Parameters):
+    """Which running tests."""
+
+    limit: int | None = Field(None, ge=1, description="By default all.")
+    after: int | None = Field(None, description="The `position` of the last test before.")
 
 
 class Plan(Parameters):

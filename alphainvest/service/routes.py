@@ -23,8 +23,8 @@ from alphainvest.stream import Stream, list_streams, open_stream
 router = APIRouter(route_class=PlainRoute)
 
 _ONE = "/streams/{name:text}"
-_DECIDE, _READ = "decide", "read"
-_NOT_OPTIONS = {*inspect.signature(open_stream).parameters, "policy"}
+_DECIDE, _ADJUST, _READ = "decide", "adjust", "read"
+_NOT_OPTIONS = {*inspect.signature(open_stream).parameters, "policy", "self"}
 """These could name a file, a database or code."""
 
 OneTest = Annotated[requests.OneTest, Query()]
@@ -63,6 +63,18 @@ def abandon(stream: Opened, body: requests.Abandon) -> Decision:
     return stream.abandon(body.id, body.reason)
 
 
+@router.post(f"{_ONE}/cancel", response_model=answers.Decision, tags=[_DECIDE])
+def cancel(stream: Opened, body: requests.Abandon) -> Decision:
+    """Withdraw a started test that never launched, and get its stake back."""
+    return stream.cancel(body.id, body.reason)
+
+
+@router.post(f"{_ONE}/retract", response_model=answers.Decision, tags=[_DECIDE])
+def retract(stream: Opened, body: requests.Retract) -> Decision:
+    """Take back a decision that came from faulty data, and a discovery's reward."""
+    return stream.retract(body.id, body.reason)
+
+
 @router.post(f"{_ONE}/abandon-stale", response_model=list[answers.Decision], tags=[_DECIDE])
 def abandon_stale(stream: Opened, body: requests.Stale) -> list[Decision]:
     """Give up every test that has run for too long. The answer has those that this call ended."""
@@ -72,7 +84,7 @@ def abandon_stale(stream: Opened, body: requests.Stale) -> list[Decision]:
 @router.post(f"{_ONE}/batch", response_model=list[answers.Decided], tags=[BULK])
 def test_many(stream: Opened, body: requests.Batch) -> Any:
     """Decide many tests, all or none."""
-    decided = stream.test_many(*body.table())
+    decided = stream.test_many(*body.table(), trust=body.trust)
     decided["id"] = [check_name(row.id) for row in body.tests]
     names = list(answers.Decided.model_fields)
     columns = [decided[name].tolist() for name in names]
@@ -82,20 +94,19 @@ def test_many(stream: Opened, body: requests.Batch) -> Any:
 @router.post(f"{_ONE}/groups", response_model=list[answers.Decision], tags=[BULK])
 def test_group(stream: Opened, body: requests.Group) -> list[Decision]:
     """Decide the tests of one experiment, under the ids "group/name"."""
-    return stream.test_group(body.group, body.members(), body.context)
+    weights = {name: getattr(body, name) for name in requests.Weights.model_fields}
+    return stream.test_group(body.group, body.members(), body.context, **weights)
 
 
 @router.post(f"{_ONE}/start-group", tags=[BULK])
 def start_group(stream: Opened, body: requests.StartGroup) -> list[Ticket]:
     """Start tests that depend on each other, sharing the wealth among them."""
-    return stream.start_group(body.group, body.ids, body.context)
+    return stream.start_group(**dict(body))
 
 
 @router.post("/streams", status_code=201, response_model=answers.Created, tags=[_DECIDE])
 def create_stream(workers: AppWorkers, body: requests.NewStream) -> Any:
-    """Create a stream. If it exists with these settings, nothing changes."""
-    for option in _NOT_OPTIONS.intersection(body.options):
-        raise InputError(f"{shown(option)} cannot be given among the options")
+    """Create a stream with settings of your own. If it exists with these, nothing changes."""
     history = (
         None if body.history is None else workers.stream(check_exact_name(body.history, "history"))
     )
@@ -107,17 +118,41 @@ def create_stream(workers: AppWorkers, body: requests.NewStream) -> Any:
         body.seed,
         history=history,
         create=True,
-        **body.options,
+        **_rule_options(body.options),
     ).status()
     return {name: getattr(created, name) for name in answers.Created.model_fields}
+
+
+@router.post(f"{_ONE}/grant", tags=[_ADJUST])
+def grant(stream: Opened, body: requests.Grant) -> Status:
+    """Add wealth. The guarantee then allows for the false discoveries that it could pay for."""
+    return stream.grant(body.rewards, body.reason)
+
+
+@router.post(f"{_ONE}/change", tags=[_ADJUST])
+def change(stream: Opened, body: requests.Change) -> Status:
+    """Change alpha or the rule's options from the next test on."""
+    return stream.change(body.alpha, **_rule_options(body.options))
+
+
+@router.post(f"{_ONE}/upgrade", tags=[_ADJUST])
+def upgrade(stream: Opened, body: requests.Nothing) -> Status:
+    """Move a stream from an earlier release to today's version of its rule."""
+    return stream.upgrade()
+
+
+def _rule_options(options: dict[str, Any]) -> dict[str, Any]:
+    for option in _NOT_OPTIONS.intersection(options):
+        raise InputError(f"{shown(option)} cannot be given among the options")
+    return options
 
 
 @router.get("/streams", response_model=answers.Streams, tags=[_READ])
 def streams(workers: AppWorkers, query: Annotated[requests.StreamPage, Query()]) -> Any:
     """Every stream's status, a page at a time."""
-    wanted = query.search.casefold()
-    names = [name for name in list_streams(workers.database) if wanted in name.casefold()]
-    names = [name for name in names if name > query.after]
+    names = list_streams(
+        workers.database, after=query.after, limit=query.limit + 1, matching=query.search
+    )
     page = names[: query.limit]
     statuses, unreadable = workers.statuses(page)
     following = page[-1] if len(names) > len(page) else None
@@ -133,16 +168,16 @@ def status(stream: Opened) -> Status:
 @router.get(f"{_ONE}/history", response_model=answers.History, tags=[_READ])
 def history(stream: Opened, query: Annotated[requests.HistoryPage, Query()]) -> Any:
     """The tests in order of start, a page at a time."""
-    wanted: dict[str, Any] = dict(query) | {"limit": query.limit + 1}
+    wanted: dict[str, Any] = dict(query) | {"limit": query.limit + 1, "context": query.facts()}
     found = answers.rows(stream.history(**wanted))
     page = found[: query.limit]
     return {"tests": page, "next": page[-1]["event"] if len(found) > len(page) else None}
 
 
 @router.get(f"{_ONE}/running", response_model=list[answers.Running], tags=[_READ])
-def running(stream: Opened) -> Any:
+def running(stream: Opened, query: Annotated[requests.RunningPage, Query()]) -> Any:
     """The tests that have started and not ended, oldest first."""
-    return answers.rows(stream.running())
+    return answers.rows(stream.running(query.limit, after=query.after))
 
 
 @router.get(f"{_ONE}/decision", response_model=answers.Decision, tags=[_READ])

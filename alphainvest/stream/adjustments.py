@@ -35,6 +35,8 @@ def change(pending: PendingWrite, options: dict[str, Any]) -> None:
     old = pending.settings
     if not options:
         raise InputError("nothing was given to change; name alpha or one of the rule's options")
+    for fixed in options.keys() & {"name", "rule", "version"}:
+        raise InputError(f"a stream's {fixed} cannot be changed; upgrade moves to a later version")
     follows_alpha = old.settings.get("max_level") == old.settings["alpha"]
     if "alpha" in options and follows_alpha:
         options = {"max_level": None} | options

@@ -18,6 +18,7 @@ from alphainvest.errors import (
     InputError,
     NotFoundError,
     StorageError,
+    StreamGoneError,
 )
 from alphainvest.rules import Rule
 from alphainvest.stream.events import index_changes
@@ -268,7 +269,7 @@ class Ledger:
             pending = PendingWrite(new.setup, Snapshot(new.head, None), may_fit)
             pending.snapshot.added += new.events
         else:
-            raise NotFoundError(self._gone("is no longer in"))
+            raise StreamGoneError(self._gone("is no longer in"))
         memory.rule = pending.rule
         return pending
 
@@ -278,7 +279,7 @@ class Ledger:
         setup = memory.setup
         if setup is None or setup.origin != snapshot.head.origin:
             if setup is not None and memory.new is None:
-                raise NotFoundError(self._gone("has been replaced by another of that name in"))
+                raise StreamGoneError(self._gone("has been replaced by another of that name in"))
             setup = memory.setup = Setup.read(snapshot, memory.wanted)
         if not self.database.joined:
             memory.new = None

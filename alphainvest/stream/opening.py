@@ -87,6 +87,12 @@ def open_stream(
         return stream
 
 
+def open_to_write(name: str, database: Database) -> Stream:
+    """A stored stream, or one with the default settings that only a successful write stores."""
+    name, wanted = values.check_exact_name(name, "the stream's name"), Wanted(None, {}, None)
+    return Stream(Ledger.open(database, name, wanted, lambda: _plan_new(name, wanted, {}, None)))
+
+
 def list_streams(
     storage: Storage = None,
     *,

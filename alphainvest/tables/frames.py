@@ -7,8 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from alphainvest.errors import InputError
+from alphainvest.errors import InputError, LimitError
 from alphainvest.wording import shown
+
+MAX_SPARSE_CELLS = 20_000_000
+_MOST_CELLS_A_VALUE = 10
 
 
 def as_frame(data: Any, column: str | None = None) -> pd.DataFrame:
@@ -23,6 +26,18 @@ def as_frame(data: Any, column: str | None = None) -> pd.DataFrame:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"there are two columns named {shown(twice)}; rename or drop one")
     return frame
+
+
+def from_records(records: list[dict[Any, Any]], dtype: Any = None) -> pd.DataFrame:
+    """A column for each key, unless that makes a huge table of a few values."""
+    keys = set[Any]().union(*records)
+    cells = len(keys) * len(records)
+    if cells > max(MAX_SPARSE_CELLS, _MOST_CELLS_A_VALUE * sum(map(len, records))):
+        raise LimitError(
+            f"{len(records):,} rows with {len(keys):,} keys among them make over "
+            f"{MAX_SPARSE_CELLS:,} cells, nearly all empty; send them in parts"
+        )
+    return pd.DataFrame(records, dtype=dtype)
 
 
 def _convert(data: Any, column: str | None) -> pd.DataFrame:
@@ -43,6 +58,8 @@ def _convert(data: Any, column: str | None) -> pd.DataFrame:
     has_records = isinstance(data, Sequence) and len(data) > 0 and isinstance(data[0], dict)
     if column is not None and not has_records and not isinstance(data, dict):
         data = {column: data}
+    if has_records and all(isinstance(record, dict) for record in data):
+        return from_records(list(data))
     try:
         return pd.DataFrame(data, copy=False)
     except (TypeError, ValueError) as error:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from alphainvest import forks
-from alphainvest.errors import InputError, StorageError
+from alphainvest.errors import DatabaseError, InputError
 from alphainvest_storage import (
     addresses,
     engines,
@@ -118,7 +118,7 @@ class Database:
             return self._once(work, writes)
         gate = _gates.setdefault(pool, threading.RLock())
         if not gate.acquire(timeout=self.timeout):
-            raise StorageError(f"{self!r}: {failures.LOCKED}")
+            raise DatabaseError(f"{self!r}: {failures.LOCKED}")
         try:
             return self._once(work, writes)
         finally:

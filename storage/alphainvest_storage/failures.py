@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from alphainvest.errors import StorageError
+from alphainvest.errors import DatabaseError
 from alphainvest_storage import addresses
 
 LOCKED = "another writer has kept the database locked too long; send the same request again"
@@ -44,7 +44,7 @@ def is_passing(error: Exception) -> bool:
     return code in _DEADLOCK_OR_SERIALISATION or code.startswith(("08", "57P"))
 
 
-def explain(error: Exception, url: sa.URL) -> StorageError:
+def explain(error: Exception, url: sa.URL) -> DatabaseError:
     """The error for users, with no secret in it."""
     cause = getattr(error, "orig", None) or error
     reason = addresses.scrub(str(cause).strip().partition("\n")[0], url)
@@ -54,7 +54,7 @@ def explain(error: Exception, url: sa.URL) -> StorageError:
         reason += "; connect with client_encoding=utf8"
     elif is_passing(error):
         reason += ". It is safe to send the same request again"
-    return StorageError(f"{addresses.describe(url)}: {reason}")
+    return DatabaseError(f"{addresses.describe(url)}: {reason}")
 
 
 def _sqlstate(cause: Any) -> str | None:

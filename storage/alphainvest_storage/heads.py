@@ -54,6 +54,14 @@ def stream_names(
     return list(connection.scalars(query.order_by(_stream.name).limit(limit)))
 
 
+def brief_heads(connection: sa.Connection, after: str, limit: int) -> list[Head]:
+    """The rows that follow a name, each with only the first number of its state, the wealth."""
+    wealth = sa.func.substr(_stream.state, 1, 8, type_=sa.LargeBinary)
+    query = sa.select(*(wealth if name == "state" else _stream[name] for name in Head._fields))
+    query = query.where(_stream.origin.is_not(None), _stream.name > after)
+    return [_head(row) for row in connection.execute(query.order_by(_stream.name).limit(limit))]
+
+
 def unfinished_imports(connection: sa.Connection) -> list[Head]:
     """The rows of imports that are under way, or were cut off."""
     return [_head(row) for row in connection.execute(_HEADS.where(_stream.origin.is_(None)))]

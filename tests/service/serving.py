@@ -2,9 +2,12 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+import threading
+from contextlib import contextmanager
 from urllib.parse import quote
 
 import httpx
@@ -67,6 +70,28 @@ class Server:
     def log(self):
         self.errors.seek(0)
         return self.errors.read()
+
+
+@contextmanager
+def in_this_process(file):
+    """A server on a thread, for tests that replace a part of it: uvicorn's object, and its port."""
+    import uvicorn
+
+    from alphainvest.service.app import create_app
+    from alphainvest.service.connections import Connection
+    from alphainvest.service.settings import Settings
+
+    app = create_app(Settings(TOKEN, storage=str(file)))
+    options = {"http": Connection, "ws": "none", "log_config": None, "timeout_keep_alive": 600}
+    server = uvicorn.Server(uvicorn.Config(app, **options))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield server, listener.getsockname()[1]
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 class Remote:

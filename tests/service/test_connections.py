@@ -1,17 +1,13 @@
 """Clients that send nothing, half a request, or never read."""
 
 import socket
-import threading
 import time
 from contextlib import ExitStack, suppress
 
 import pytest
-import uvicorn
 
 from alphainvest.service import connections
-from alphainvest.service.app import create_app
-from alphainvest.service.settings import Settings
-from tests.service.serving import TOKEN
+from tests.service.serving import TOKEN, in_this_process
 from tests.service.test_server import wait_until
 
 HEALTH = b"GET /health HTTP/1.1\r\nHost: a\r\n\r\n"
@@ -21,16 +17,8 @@ LOGIN = f"Authorization: Bearer {TOKEN}\r\n\r\n".encode()
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    """A server in this process, so that its limits can be lowered."""
-    app = create_app(Settings(TOKEN, storage=str(tmp_path_factory.mktemp("slow") / "a.db")))
-    options = {"http": connections.Connection, "log_config": None, "timeout_keep_alive": 600}
-    server = uvicorn.Server(uvicorn.Config(app, ws="none", **options))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        yield server, listener.getsockname()
-        server.should_exit = True
-        thread.join()
+    with in_this_process(tmp_path_factory.mktemp("slow") / "a.db") as (server, port):
+        yield server, ("127.0.0.1", port)
 
 
 @pytest.fixture

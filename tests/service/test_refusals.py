@@ -80,9 +80,10 @@ def test_a_bad_query_is_named(one):
 
 
 def test_what_does_not_exist_is_not_found_and_not_made(server, remote):
-    answer = server.client.post(path("nowhere", "tests"), json={"id": "x", "p_value": 0.5})
+    problem(server.client.post(path("nowhere", "tests"), json={"id": "x", "p_value": 2}), 422)
+    problem(server.client.post(path("nowhere", "finish"), json={"id": "x", "p_value": 0.5}), 404)
+    answer = server.client.get(path("nowhere", "status"))
     assert problem(answer, 404) == "there is no stream 'nowhere'"
-    problem(server.client.get(path("nowhere", "status")), 404)
     assert "start it first" in problem(remote.post("finish", id="x", p_value=0.5), 404)
     assert "no test 'x'" in problem(remote.get("explain", id="x"), 404)
     assert "/openapi.json" in problem(server.client.get("/stream"), 404)
@@ -119,6 +120,16 @@ def test_no_request_can_name_a_file_or_code(sqlite_server, name, tmp_path):
     problem(create(rule="gai"), 422)
     problem(create(rule="lord++", options={"gamma": str(file)}), 422)
     problem(sqlite_server.client.get(path(name, "status")), 404)
+    remote = Remote(sqlite_server, name)
+    for option in ("policy", "self", "alpha", "version", "name", "rule", "history"):
+        assert option in problem(remote.post("change", options={option: str(file)}), 422)
+
+
+def test_an_endless_look_is_refused_and_spoils_no_later_one(remote):
+    remote.send("start", id="x")
+    look = '{"id": "x", "p_value": 0.5, "look": {"size": 1e999}}'
+    problem(remote.client.post(path(remote.name, "peek"), content=look), 422)
+    assert remote.send("peek", id="x", p_value=0.5, look={"size": 10})["status"] == "running"
 
 
 def test_an_edited_ledger_does_not_verify(server, remote):

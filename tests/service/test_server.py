@@ -62,8 +62,12 @@ def test_metrics_count_what_any_program_wrote(server, name):
             stream.test(test, p_value)
         stream.start_group("g", ["a", "b", "c"])
         stream.abandon("a")
+        stream.start("never launched")
+        stream.cancel("never launched")
+        stream.retract(0, "counted twice")
         wealth = stream.status().wealth
-    counts = {"discovery": 1, "no_discovery": 2, "abandoned": 1, "invalid": 0}
+    assert metric(server.client, "alphainvest_retractions_total", stream=name) == 1
+    counts = {"discovery": 1, "no_discovery": 2, "abandoned": 1, "cancelled": 1, "invalid": 0}
     for outcome, count in counts.items():
         labels = {"stream": name, "outcome": outcome}
         assert metric(server.client, "alphainvest_decisions_total", **labels) == count
