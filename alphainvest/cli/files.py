@@ -91,7 +91,7 @@ def feed(
         before = stream.status()
         waiting: Any = stream.running()["id"] if before.running else []
         with output.progress_bar("Feeding") as progress:
-            decided = stream.test_many(tests, list(tests.columns.values()), progress=progress)
+            decided = stream.test_many(tests, progress=progress)
         status = stream.status()
     about = {"rule": status.rule, "alpha": status.alpha, "guarantee": status.guarantee}
     about |= {
@@ -133,7 +133,7 @@ def _feed_lines(
         try:
             for tests in arrivals:
                 stream = stream or stack.enter_context(_open(name, storage, settings, tests))
-                decided = stream.test_many(tests, list(tests.columns.values()))
+                decided = stream.test_many(tests)
                 last = tests.frame.index[-1]
                 decisions.print_each(decided, json)
         except AlphaInvestError as error:

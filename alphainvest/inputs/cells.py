@@ -5,12 +5,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from alphainvest.inputs import evidence
 from alphainvest.inputs.evidence import Bounds, EvidenceColumns
 from alphainvest.inputs.names import FINISHED, STATUSES
-from alphainvest.inputs.values import LARGEST, check_amount, check_cell, check_name, check_p_value
+from alphainvest.inputs.values import (
+    LARGEST,
+    MAX_NAME_CHARACTERS,
+    check_amount,
+    check_cell,
+    check_name,
+    check_p_value,
+)
 from alphainvest.rules.events import Floats, Ints
+from alphainvest.tables.cells import holds_any
 from alphainvest.tables.rows import (
     NO,
     UNCLEAR,
@@ -66,10 +75,14 @@ def statuses(frame: pd.DataFrame, missing: Any) -> Ints:
 
 
 def check_ids(column: "pd.Series[Any]") -> None:
-    """Refuse an id that is empty, or that is another's in its one spelling."""
+    """Refuse an id that cannot be stored, or that is another's in its one spelling."""
     ids = column
     if column.dtype.kind in "OU":
-        ids = series_text(column).to_pandas().set_axis(column.index)
+        text = series_text(column)
+        ids = text.to_pandas().set_axis(column.index)
+        longest = pc.max(pc.binary_length(text)).as_py() or 0
+        if longest > MAX_NAME_CHARACTERS or holds_any(text, b"\0"):
+            check_each(check_name, ids.fillna("").tolist(), ids)
     if (empty := ids.isna().to_numpy()).any():
         fail_at(ids, empty, lambda _: "id is empty; give it some text")
     if _may_repeat(ids) and (repeated := ids.duplicated().to_numpy()).any():

@@ -10,6 +10,7 @@ import pandas as pd
 
 from alphainvest.errors import InputError, about
 from alphainvest.inputs import sortedness
+from alphainvest.inputs.names import CONTEXT_PREFIX
 from alphainvest.inputs.roles import TIMES
 from alphainvest.inputs.sortedness import MIN_DISTINCT, MIN_ROWS
 from alphainvest.rules.events import Bools, Floats, Ints
@@ -287,8 +288,8 @@ def refuse_misspelt(table: "TestTable", as_they_are: Sequence[str]) -> None:
     for name, labels in columns.items():
         if (pair := alike(labels)) is None:
             continue
-        column = table.frame[name].rename(table.heading(name))
-        if column.dtype != "category" and column_key(column.name) not in exempt:
+        column = table.frame[name].rename(str(table.heading(name)).removeprefix(CONTEXT_PREFIX))
+        if column.dtype != "category" and not exempt & {column_key(name), column_key(column.name)}:
             first, second = (place(column, int(column.eq(label).argmax())) for label in pair)
             raise InputError(
                 f"{second} is {shown(pair[1])}, but {first} is {shown(pair[0])}; spell them alike. "

@@ -31,6 +31,7 @@ class Order:
         rows: The table's row of each test; a slice if that is simply all rows in order.
         joined: Whether each test starts together with the one before it, as one group.
         together: How many start with each test: itself and those after it.
+        held: Whether each test is answered at its start, though a lag keeps that from the rule.
     """
 
     rows: Ints | slice
@@ -38,6 +39,7 @@ class Order:
     joined: Bools | None = None
     together: Ints | None = None
     usage: Usage = Usage(0)  # noqa: RUF009
+    held: bool = False
 
 
 def order_events(table: "TestTable", lags: bool = True) -> Order:
@@ -45,6 +47,11 @@ def order_events(table: "TestTable", lags: bool = True) -> Order:
     if lags and "lag" in table.frame:
         return find_order(table, lags=True)
     return table.order
+
+
+def holds_outcomes(table: "TestTable") -> bool:
+    """Whether the tests would come whole, one after another, but for their lags."""
+    return "lag" in table.frame and bool((table.order.events % KINDS == TEST).all())
 
 
 def find_order(table: "TestTable", lags: bool) -> Order:
@@ -94,9 +101,11 @@ def find_order(table: "TestTable", lags: bool) -> Order:
         usage |= Usage.PENDING
     by_finish = np.arange(len(rows)) if finished is None else np.lexsort((ties, finished[rows]))
     events = _events(release, by_finish, status[rows])
-    if np.array_equal(rows, np.arange(len(table))):
-        return Order(slice(None), events, joined, shares, usage)
-    return Order(rows, events, joined, shares, usage)
+    held = lags and holds_outcomes(table)
+    if not held:
+        events = _merged(events)
+    in_order = np.array_equal(rows, np.arange(len(table)))
+    return Order(slice(None) if in_order else rows, events, joined, shares, usage, held)
 
 
 def _marked_usage(table: "TestTable") -> Usage:
@@ -244,7 +253,12 @@ def _events(release: Ints, by_finish: Ints, status: Ints) -> Ints:
     events = np.empty(len(starts), np.int64)
     events[starts] = np.arange(START, KINDS * len(release), KINDS)
     events[slots] = ends * KINDS + np.where(status[ends] == ABANDONED, ABANDON, FINISH)
-    # A start followed at once by its own finish is one event.
-    whole = np.flatnonzero(starts[:-1] & (np.diff(events) == FINISH - START))
+    return events
+
+
+def _merged(events: Ints) -> Ints:
+    """A start followed at once by its own finish is one event."""
+    is_start = events[:-1] % KINDS == START
+    whole = np.flatnonzero(is_start & (np.diff(events) == FINISH - START))
     events[whole] |= FINISH
     return np.delete(events, whole + 1) if len(whole) else events

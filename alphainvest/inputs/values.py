@@ -3,7 +3,7 @@
 import math
 import sys
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
@@ -95,6 +95,12 @@ def check_count(value: Any, what: str) -> int:
     if not (_is_number(value) and 0 <= value < 2**62 and value == int(value)):
         raise InputError(f"{what} is {shown(value)}; it must be a whole number, 0 or more")
     return int(value)
+
+
+def check_weight_is_taken(weight: str, rule: str, terms: Container[str]) -> None:
+    """Refuse a weight that a rule would pass over."""
+    if weight not in terms:
+        raise InputError(f"{rule} takes no {weight}; weighted-gai++ does")
 
 
 def check_context(context: Any) -> dict[str, float | str]:

@@ -15,11 +15,12 @@ from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.names import MARKS
 from alphainvest.inputs.order import Order, order_events
 from alphainvest.inputs.table import Part, TestTable, check_tests
+from alphainvest.inputs.values import WEIGHTS, check_weight_is_taken
 from alphainvest.offline.parallel import spread
 from alphainvest.records import Guarantee, Progress
 from alphainvest.rules import DEFAULT_RULE, Rule, StreamFacts, make_rule
 from alphainvest.rules.base import INPUT_TERMS
-from alphainvest.rules.events import KINDS, Bools, Floats, Usage
+from alphainvest.rules.events import KINDS, START, Bools, Floats, Usage
 
 
 def replay(
@@ -90,6 +91,9 @@ class _Replayed(NamedTuple):
 def _replay_one(
     rule: Rule, table: TestTable, history: Any, progress: Progress | None = None
 ) -> _Replayed:
+    for name in WEIGHTS:
+        if name in table.frame and table.frame[name].notna().any():
+            check_weight_is_taken(name, rule.name, rule.terms)
     order = order_events(table)
     columns, features = decide(rule, table, order, history, progress)
     return _Replayed(columns, rule.guarantee_for(StreamFacts(usage=order.usage)), features)
@@ -218,7 +222,11 @@ def _columns(
     rule: Rule, rows: int, order: Order, batch: EventBatch, wealth: Floats
 ) -> dict[str, Any]:
     tests = batch.tests
-    if order.events.size != len(tests) or order.usage:
+    # As in a stream, an invalid test is recorded after all the others, and changes nothing.
+    of_invalid = {"wealth": wealth[-1] if len(wealth) else np.nan}
+    if order.held:
+        wealth = wealth[batch.events % KINDS == START]
+    elif order.events.size != len(tests) or order.usage:
         by_event, wealth = wealth, np.empty(len(tests))
         wealth[batch.events // KINDS] = by_event  # of a test's two events, the later one stays
     columns: dict[str, Any] = {"level": tests.level, "rejected": tests.rejected, "wealth": wealth}
@@ -226,6 +234,6 @@ def _columns(
         columns[name] = tests.terms[:, list(rule.terms).index(name)]
     if not isinstance(order.rows, slice):
         for name, values in columns.items():
-            columns[name] = np.full(rows, np.nan if name == "wealth" else 0, values.dtype)
+            columns[name] = np.full(rows, of_invalid.get(name, 0), values.dtype)
             columns[name][order.rows] = values
     return columns

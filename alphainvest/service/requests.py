@@ -237,14 +237,15 @@ class Row(Start):
     relative_effect: float | None = None
     std_error: Amount | None = None
     null_value: float | None = None
-    higher_is_better: bool | None = None
+    higher_is_better: bool | None = Field(True, description="Null if neither way is a gain.")
+    peeked: bool | None = Field(None, description="Whether it could stop on its own data.")
 
 
 class Batch(Body):
     """Tests to decide in order, all or none."""
 
     tests: Annotated[list[Row], FailFast()] = Field(min_length=1)
-    trust: bool | list[str] = Field(False, description="The guards to overrule: order, context.")
+    trust: bool | str | list[str] = Field(False, description="Guards to overrule: order, context.")
 
     def table(self) -> tuple["pd.DataFrame", list[str]]:
         """The frame that `Stream.test_many` takes, and its context columns."""
@@ -259,7 +260,8 @@ class Batch(Body):
             {
                 name: pd.Series(cells, dtype=object if name in ("id", "group") else None)
                 for name, cells in columns.items()
-                if name in ("id", "p_value") or any(cell is not None for cell in cells)
+                if name in ("id", "p_value", "higher_is_better")
+                or any(cell is not None for cell in cells)
             }
         )
         context = from_records([row.context or {} for row in self.tests], object)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from alphainvest.context.table import Context
 from alphainvest.inputs import table as tables
-from alphainvest.inputs.order import order_events
+from alphainvest.inputs.order import holds_outcomes, order_events
 from alphainvest.inputs.table import TestTable
 from alphainvest.inputs.values import WEIGHTS
 from alphainvest.rules import events as rule_events
@@ -47,11 +47,8 @@ def collector_paused() -> Iterator[None]:
 def table_operations(table: TestTable) -> Operations:
     """The operations of a table's rows, in the order in which they happen."""
     # Lags between whole tests outlast the call, so the stream holds those outcomes itself.
-    order = table.order
-    has_lags = "lag" in table.frame
-    holds = has_lags and bool((order.events % KINDS == rule_events.TEST).all())
-    if has_lags and not holds:
-        order = order_events(table)
+    holds = holds_outcomes(table)
+    order = table.order if holds else order_events(table)
     tests = order.events // KINDS
     rows = np.arange(len(table))[order.rows][tests]
     kinds = [HOLD] * len(rows) if holds else _KIND_OF_EVENT[order.events % KINDS].tolist()

@@ -14,7 +14,7 @@ import numpy as np
 from alphainvest.context.table import Record
 from alphainvest.engine.decider import FittedModel
 from alphainvest.errors import InputError
-from alphainvest.inputs.values import WEIGHTS
+from alphainvest.inputs.values import WEIGHTS, check_weight_is_taken
 from alphainvest.records import Progress
 from alphainvest.rules import Rule, Usage
 from alphainvest.stream import checked, plan
@@ -239,8 +239,8 @@ class PendingWrite:
         operations.source.check_new(operations.row)
         if any(operations.detail):
             for name in WEIGHTS:
-                if name not in self.rule.terms and any(name in each for each in operations.detail):
-                    raise InputError(f"{self.rule.name} takes no {name}; weighted-gai++ does")
+                if any(name in each for each in operations.detail):
+                    check_weight_is_taken(name, self.rule.name, self.rule.terms)
         if (prior := self.setup.load_prior(self.snapshot)) is not None:
             prior.check_apart(operations.id, np.array(operations.p_value, float))
 
