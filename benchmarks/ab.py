@@ -16,6 +16,8 @@ from benchmarks import harness
 from benchmarks.harness import COMMAND, best_time, report
 
 METRICS = ["sessions", "orders/sessions", ab.Metric("revenue", covariate="before")]
+OPTIONS = ["--metrics", "sessions,orders/sessions,revenue", "--covariate", "revenue=before"]
+PANDAS = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_csv(sys.argv[1] + '.out')"
 PEER = """
 import sys, pandas, tea_tasting as tt
 print(tt.Experiment(
@@ -106,11 +108,10 @@ def from_totals(scale: float) -> None:
 
 
 def command_line(scale: float, folder: Path) -> None:
-    options = ["--metrics", "sessions,orders/sessions,revenue", "--covariate", "revenue=before"]
     large, many = int(2e6 * scale), int(10_000 * scale)
     for job, table, extra, peer in (
-        ("10,000 rows", units(10_000, [0, 1]), options, PEER),
-        (f"{large:,} rows", units(large, [0, 1]), options, PEER),
+        ("10,000 rows", units(10_000, [0, 1]), OPTIONS, PEER),
+        (f"{large:,} rows", units(large, [0, 1]), OPTIONS, PEER),
         (f"{many:,} experiments", totals(many, rates=False), [], PEER_ON_TOTALS),
     ):
         table.to_csv(path := folder / "experiments.csv", index=False)
@@ -121,11 +122,31 @@ def command_line(scale: float, folder: Path) -> None:
         harness.report_memory(f"alphainvest ab, {job}", harness.peak_megabytes(ours))
 
 
+def small_file(folder: Path) -> None:
+    units(1000, [0, 1]).to_csv(path := folder / "small.csv", index=False)
+    ours = best_time(partial(harness.run, [*COMMAND, "ab", str(path), *OPTIONS]))
+    floor = best_time(partial(harness.run, [sys.executable, "-c", PANDAS, str(path)]))
+    report("alphainvest ab, 1,000 rows, decided", ours, "pandas reads and writes", floor, 1 / 1.5)
+
+
+def from_looks(scale: float, folder: Path) -> None:
+    """Reading and testing 30 looks at each experiment, with nothing decided."""
+    table = totals(int(1e6 * scale / 60), rates=False)
+    table = table.loc[table.index.repeat(30)].assign(day=np.tile(np.arange(1, 31), len(table)))
+    table["count"] *= table["day"]
+    table.to_csv(path := folder / "looks.csv", index=False)
+    ours = best_time(partial(ab.analyse, table), 2)
+    floor = best_time(lambda: pd.read_csv(path).to_csv(folder / "copy.csv"), 1)
+    report(f"analyse, {len(table):,} rows of looks", ours, "pandas reads and writes", floor, 1)
+
+
 def main() -> None:
     scale = harness.scale()
     from_units(scale)
     from_totals(scale)
     with tempfile.TemporaryDirectory() as folder:
+        from_looks(scale, Path(folder))
+        small_file(Path(folder))
         command_line(scale, Path(folder))
 
 

@@ -1,70 +1,79 @@
 """False-positive rates and power of the A/B tests, on simulated experiments."""
 
 import numpy as np
+import pandas as pd
 
 from alphainvest import ab
 from benchmarks.harness import scale
-from tests.ab.simulated import events, p_values, pairs, revenue
+from tests.ab.simulated import POWERS, events, p_values, pairs, revenue, summed
 
 LEVEL = 0.001
-DAYS = 20
+CUBES = ["sum_cubes_c", "sum_cubes_t"]
 
 
-def worst(table, **options):
+def three_ways(measure, table):
+    """A measure with the arms' skewness, without it, and for the plain test."""
+    bare = table.drop(columns=CUBES, errors="ignore")
+    found = measure(table, plain=False), measure(bare, plain=False), measure(bare, plain=True)
+    return ", ".join(f"{share:.5f}" for share in found)
+
+
+def worst(table, plain):
     """The highest rejection rate among the three alternatives."""
-    sides = ("two-sided", "greater", "less")
-    return max((p_values(table, alternative=side, **options) <= LEVEL).mean() for side in sides)
+    tests = ab.analyse(table, plain=plain).estimates.table
+    return (tests[["p_value", "p_greater", "p_less"]] <= LEVEL).mean().max()
 
 
-def returning(rng, units, runs):
-    """Daily totals of normal units that keep adding to their outcome on every day after joining."""
-    # The sum of a cohort's daily outcomes is drawn; the variance is given its true value.
-    count = np.arange(1, DAYS + 1) * units
-    total = rng.normal(0, np.sqrt(count), (runs, DAYS))
-    squares = np.broadcast_to(count, total.shape).astype(float)
-    return {"count": np.full(total.shape, units), "sum": total, "sum_squares": squares}
+def found_at(level):
+    return lambda table, plain: (p_values(table, plain=plain) <= level).mean()
+
+
+def scaled(arm, factor):
+    return arm | {name: arm[name] * factor**power for name, power in POWERS.items()}
+
+
+def normal(rng, runs, units, mean, std):
+    return summed(rng.normal(mean, std, (runs, units)))
 
 
 def errors(runs):
-    print(f"Share of nulls rejected at level {LEVEL}: default, plain")
-    for name, draw in (("revenue", revenue), ("rare events", events)):
-        for sizes in ((5000, 5000), (9000, 1000)):
-            rng = np.random.default_rng(0)
-            table = pairs(*(draw(rng, size, runs) for size in sizes))
-            print(f"{name}, {sizes}: {worst(table):.5f}, {worst(table, plain=True):.5f}")
-            table = pairs(*(draw(rng, size // DAYS, (runs // 2, DAYS)) for size in sizes))
-            print(f"  with {DAYS} looks: {worst(table):.5f}, {worst(table, plain=True):.5f}")
-    table = pairs(*(returning(rng, 500, runs // 2) for _ in range(2)))
-    print(f"returning units, with {DAYS} looks: {worst(table):.5f}")
+    print(f"Share of nulls rejected at level {LEVEL}: with skewness, without, plain")
+    rng = np.random.default_rng(10)
+    for sizes in ((5000, 5000), (9000, 1000)):
+        table = pairs(*(revenue(rng, size, runs, cubes=True) for size in sizes))
+        print(f"revenue, {sizes}: {three_ways(worst, table)}")
+        table = pairs(*(events(rng, size, runs) for size in sizes))
+        print(f"rare events, {sizes}: {three_ways(worst, table)}")
+    for small, large in ((1, 3), (3, 1)):
+        table = pairs(normal(rng, runs, 20, 0, small), normal(rng, runs, 100, 0, large))
+        print(f"normal, (20, 100), σ {small} and {large}: {three_ways(worst, table)}")
+    for tied in (2, 6):
+        rates = [0.03] * tied + [0.01] * (6 - tied)
+        arms = [pd.DataFrame(events(rng, 5000, runs, rate)) for rate in rates]
+        table = pd.concat(arms, keys=range(1, 7), names=["arm", "experiment"]).reset_index()
+        named = ab.analyse(table).estimates.table["p_best"] <= LEVEL
+        print(f"a best arm is named, with {tied} of 6 tied for best: {named.mean():.5f}")
 
 
 def power(runs):
-    print(f"Power at level {LEVEL} when revenue doubles: default, plain")
-    for sizes in ((5000, 5000), (9000, 1000), (90_000, 10_000)):
-        rng = np.random.default_rng(1)
-        control, treatment = (revenue(rng, size, runs) for size in sizes)
-        table = pairs(control, treatment)
-        for side, factor in (("gain", 2), ("harm", 0.5)):
-            scaled = table.assign(sum_t=table.sum_t * factor)
-            scaled["sum_squares_t"] *= factor**2
-            found = [(p_values(scaled, plain=plain) <= LEVEL).mean() for plain in (False, True)]
-            print(f"{sizes}, {side}: {found[0]:.3f}, {found[1]:.3f}")
-    fixed, size = (
-        ab.sample_size(LEVEL, effect=0.01, rate=0.1, sequential=s) for s in (False, True)
-    )
-    print(
-        f"Sequential plan for a rate of 0.1 and an effect of 0.01: {size / fixed:.2f} x the units"
-    )
-    for effect in (0.01, 0.02):
-        arms = (events(rng, -(-size // (2 * DAYS)), (runs, DAYS), 0.1 + e) for e in (0, effect))
-        crossed = ab.analyse(pairs(*arms)).batch.p_value.reshape(runs, DAYS) <= LEVEL
-        used = np.where(crossed.any(axis=1), crossed.argmax(axis=1) + 1, DAYS).mean() / DAYS
-        print(
-            f"  true effect {effect}: power {crossed.any(axis=1).mean():.3f}, "
-            f"{used * size / fixed:.2f} x the fixed test's units on average"
-        )
+    print("Power, two-sided: with skewness, without, plain")
+    rng = np.random.default_rng(11)
+    table = pairs(normal(rng, runs, 20, 0, 1), normal(rng, runs, 100, 1, 3))
+    print(f"normal, (20, 100), σ 1 and 3, level 0.05: {three_ways(found_at(0.05), table)}")
+    for sizes, level in (((9000, 1000), 0.05), ((9000, 1000), LEVEL), ((90_000, 10_000), LEVEL)):
+        draws = runs * 10_000 // sum(sizes)
+        control, treatment = (revenue(rng, size, draws, cubes=True) for size in sizes)
+        ratio = (treatment["sum"] / sizes[1]) / (control["sum"] / sizes[0])
+        low, high = np.quantile(ratio, [level / 2, 1 - level / 2])
+        for factor in (2, 0.5):
+            found = three_ways(found_at(level), pairs(control, scaled(treatment, factor)))
+            oracle = ((factor * ratio < low) | (factor * ratio > high)).mean()
+            print(
+                f"revenue x {factor}, {sizes}, level {level}: {found}; "
+                f"knowing the null law of the ratio of means: {oracle:.3f}"
+            )
 
 
 if __name__ == "__main__":
     errors(int(100_000 * scale()))
-    power(int(4000 * scale()))
+    power(int(40_000 * scale()))

@@ -31,19 +31,23 @@ def read_arms(arms: Mapping[str, Arm], roles: Sequence[str] = (), rates: bool = 
         roles: What each arm gives beside the metric: "denominator", "covariate" or both.
         rates: Whether values that are all 0 or 1 count as successes.
     """
-    parts = []
-    for label, arm in arms.items():
-        record = arm if isinstance(arm, Mapping) else _as_record(arm)
-        if record is None:
-            parts.append(_from_values(arm, label, roles, rates))
-        else:
-            parts.append(_from_record(record, label, roles))
+    records = {label: _as_record(arm) for label, arm in arms.items()}
+    if all(record is None for record in records.values()):
+        given = _from_values(arms, roles, rates)
+    else:
+        parts = []
+        for label, record in records.items():
+            if record is None:
+                parts.append(_from_values({label: arms[label]}, roles, rates))
+            else:
+                parts.append(_from_record(record, label, roles))
+        given = stack(parts)
 
     def refuse(wrong: Mask, describe: Callable[[int], str]) -> None:
         at = int(wrong.argmax())
         raise InputError(f"{list(arms)[at]}: {describe(at)}")
 
-    return complete(stack(parts), refuse)
+    return complete(given, refuse)
 
 
 def read_histogram(arm: Any, label: str) -> Histogram:
@@ -80,6 +84,8 @@ def _as_record(arm: Any) -> Mapping[Any, Any] | None:
     """An arm whose numbers have names, such as a database's row; None for units' values."""
     if type(arm) in (np.ndarray, list, tuple):
         return None
+    if isinstance(arm, Mapping):
+        return arm
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(arm, pandas.Series):
         return dict(arm.items()) if _labels_aggregates(arm.index) else None
@@ -138,25 +144,35 @@ def _is_missing(value: Any) -> bool:
     return isinstance(value, float | np.floating) and bool(np.isnan(value))
 
 
-def _from_values(arm: Any, label: str, roles: Sequence[str], rates: bool) -> Totals:
+def _from_values(arms: Mapping[str, Any], roles: Sequence[str], rates: bool) -> Totals:
+    variables = {role: role for role in ("metric", *roles)}
+    terms = terms_of(variables)
+    count, binary = np.empty(len(arms)), np.zeros(len(arms), bool)
+    origin = {role: np.empty(len(arms)) for role in variables}
+    sums = {term: np.empty(len(arms)) for term in terms}
+    for at, (label, arm) in enumerate(arms.items()):
+        columns = _columns(arm, label, roles)
+        metric = columns["metric"]
+        count[at] = len(metric)
+        binary[at] = rates and ((metric == 0) | (metric == 1)).all()
+        with np.errstate(all="ignore"):
+            for role, column in columns.items():
+                origin[role][at] = column.sum() / count[at]
+            centred = {role: column - origin[role][at] for role, column in columns.items()}
+            for term, products in multiply(centred, terms).items():
+                sums[term][at] = products.sum()
+    return moments(Sums(count, origin, sums, {"metric": binary} if rates else {}), variables)
+
+
+def _columns(arm: Any, label: str, roles: Sequence[str]) -> dict[str, Floats]:
+    """An arm's values, by role."""
     if not roles:
-        arm = [arm]
-    elif hasattr(arm, "columns"):
+        return {"metric": _read_values(arm, label)}
+    if hasattr(arm, "columns"):
         arm = [column for _, column in arm.items()]
     if not hasattr(arm, "__len__") or len(arm) != 1 + len(roles):
         raise InputError(f"{label}: give the sequences ({', '.join(['values', *roles])})")
-    variables = {role: role for role in ("metric", *roles)}
-    columns = dict(zip(variables, (_read_values(column, label) for column in arm), strict=True))
-    metric = columns["metric"]
-    if any(len(column) != len(metric) for column in columns.values()):
+    columns = [_read_values(column, label) for column in arm]
+    if len(set(map(len, columns))) > 1:
         raise InputError(f"{label}: the sequences differ in length; each unit needs all its values")
-    count = np.array([float(len(metric))])
-    with np.errstate(all="ignore"):
-        origin = {role: column.sum() / count for role, column in columns.items()}
-        centred = {role: column - origin[role] for role, column in columns.items()}
-        products = multiply(centred, terms_of(variables))
-        sums = {term: values.sum(keepdims=True) for term, values in products.items()}
-    binary = {}
-    if rates:
-        binary["metric"] = ((metric == 0) | (metric == 1)).all(keepdims=True)
-    return moments(Sums(count, origin, sums, binary), variables)
+    return dict(zip(("metric", *roles), columns, strict=True))

@@ -33,25 +33,32 @@ def compare(totals: Totals, null: Floats, plain: bool) -> tuple[Contrasts, Texts
     size = len(null)
     mean, variance, problems = adjusted(totals, np.arange(2 * size) % size)
 
-    def paired(values: Floats, rows: Mask) -> Floats:
-        return values.reshape(2, size)[:, rows]
+    def paired(values: Floats) -> Floats:
+        return values.reshape(2, size)
 
     usable = ~has_text(problems)
     ratio = ~np.isnan(totals["denominator_mean"][:size])
     cuped = ~np.isnan(totals["covariate_mean"][:size])
     simple = ~ratio & ~cuped
-    rates = simple & ~np.isnan(totals["successes"]).reshape(2, size).any(axis=0)
+    rates = simple & ~np.isnan(paired(totals["successes"])).any(axis=0)
     if (wrong := rates & (abs(null) >= 1)).any():
         raise InputError(f"margin is {null[wrong][0]:g}; for a rate it must be between -1 and 1")
+    count, successes = paired(totals["count"]), paired(totals["successes"])
+    # The metric's skewness is not that of a ratio, nor of what a covariate leaves.
+    skewness = np.where(simple, paired(totals["skewness"]), np.nan)
+    moments = count, paired(mean), paired(variance), skewness
+    of_rates, of_means = usable & rates, usable & ~rates
+    if of_rates.all():
+        return contrasts.of_rates(count, successes, null, plain), problems
+    if (of_means & simple).all():
+        return contrasts.of_means(*moments, plain), problems
     result = Contrasts.blank(size)
-    if (rows := usable & rates).any():
-        count, successes = paired(totals["count"], rows), paired(totals["successes"], rows)
-        result.put(rows, contrasts.of_rates(count, successes, null[rows], plain))
-    if (rows := usable & ~rates).any():
-        # The metric's skewness is not that of a ratio, nor of what a covariate leaves.
-        skewness = np.where(simple[rows], paired(totals["skewness"], rows), np.nan)
-        count, means, variances = (paired(x, rows) for x in (totals["count"], mean, variance))
-        result.put(rows, contrasts.of_means(count, means, variances, skewness, plain))
+    if of_rates.any():
+        counts = count[:, of_rates], successes[:, of_rates]
+        result.put(of_rates, contrasts.of_rates(*counts, null[of_rates], plain))
+    if of_means.any():
+        count, mean, variance, skewness = (values[:, of_means] for values in moments)
+        result.put(of_means, contrasts.of_means(count, mean, variance, skewness, plain))
     result.method[usable & ratio] += ", delta method"
     result.method[usable & cuped] += ", CUPED"
     return result, problems

@@ -192,6 +192,8 @@ class Sheet:
         if column is None:
             return Coded(np.zeros(len(self.frame), np.intp), [default])
         codes, distinct = pd.factorize(self.frame[column])
+        if not fold and distinct.dtype.kind in "iu" and codes.min() >= 0:
+            return Coded(codes, list(map(str, distinct.tolist())))
         code_of: dict[str, int] = {}
         merged: list[int] = []
         spellings: list[str] = []

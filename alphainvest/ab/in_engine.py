@@ -120,7 +120,7 @@ class EngineGroups:
         if self._lost_digits():
             self._add_up(centred=True)
         found = self._found[list(labels.values())].set_axis(list(labels), axis=1)
-        types = dict.fromkeys(found.select_dtypes("string"), "str")
+        types: dict[Any, str] = dict.fromkeys(found.select_dtypes("string"), "str")
         types |= {name: "boolean" for name in labels if units.types[name] == nw.Boolean}
         self.labels = found.astype(types).set_axis(pd.Index(self._found["row"], name="row"))
 

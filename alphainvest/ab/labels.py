@@ -43,13 +43,15 @@ class Coded(Labels):
 
     def categorical(self) -> "pd.Categorical[Any]":
         """Each row's name, at the cost of a small number."""
-        merged, distinct = pd.factorize(pd.Index(self.values, dtype="str"))
-        codes = np.append(merged, -1)[self.codes]
-        return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(distinct))
+        codes, distinct = self.codes, pd.Index(self.values, dtype=object)
+        if not distinct.is_unique:
+            merged, distinct = distinct.factorize()
+            codes = np.append(merged, -1)[codes]
+        return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(distinct), validate=False)
 
-    def text(self) -> "pd.Series[str]":
-        """Each row's name."""
-        return pd.Series(pd.array(self.values, dtype="str").take(self.codes, allow_fill=True))
+    def text(self) -> Any:
+        """Each row's name, as a column of pandas."""
+        return pd.array([*self.values, None], dtype="str").take(self.codes % (len(self.values) + 1))
 
     def in_natural_order(self) -> "Coded":
         """With codes that ascend with the names, where v2 comes before v10."""

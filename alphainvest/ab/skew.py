@@ -17,6 +17,9 @@ from alphainvest.ab.totals import Floats, Mask
 _UNEQUAL = 1.25
 """Below this ratio of arms' sizes, Welch's and Student's tests hardly differ."""
 
+_FEWEST = 15
+"""With fewer units in an arm, Welch's test needs the whole guard even for normal data."""
+
 # For arms with one distribution, a third of the unpooled variance and two thirds of the pooled
 # cancel the t² term. Half of that third is given up for arms that differ in shape.
 _UNPOOLED_SHARE = 1 / 6
@@ -26,9 +29,10 @@ _LARGEST_GAIN = 1.0
 
 
 def matters(count: Floats, skewness: Floats) -> Mask:
-    """Whether both arms' skewness is known, and their sizes are unequal."""
-    unequal = count.max(axis=0) > _UNEQUAL * count.min(axis=0)
-    return np.asarray(unequal & np.isfinite(skewness).all(axis=0))
+    """Whether both arms' skewness is known, and their sizes are unequal and not tiny."""
+    smaller = count.min(axis=0)
+    unequal = count.max(axis=0) > _UNEQUAL * smaller
+    return np.asarray(unequal & (smaller >= _FEWEST) & np.isfinite(skewness).all(axis=0))
 
 
 def blend(unpooled: Floats, pooled: Floats) -> Floats:
@@ -42,14 +46,17 @@ def bends(count: Floats, variance: Floats, skewness: Floats, unpooled: Floats) -
     A small arm's own skewness is lowest when it has missed the tail, so the guard uses that of
     both arms together. Power is gained only as far as the arms' own skewness agrees with it.
     """
-    third = skewness * (np.sqrt(variance) / unpooled) ** 3
-    weight = np.array([[-1.0], [1.0]]) / count**2
-    common = (count * third).sum(axis=0) / count.sum(axis=0) * weight.sum(axis=0)
-    own = (third * weight).sum(axis=0)
-    noise = np.sqrt(6) / count.min(axis=0)
+    cubed = (np.sqrt(variance) / unpooled) ** 3
     sides = np.array([[1.0], [-1.0]])
-    gain = np.clip(np.minimum(sides * common, sides * own - noise), 0, _LARGEST_GAIN)
-    return np.asarray(np.where(sides * common < 0, sides * common, gain))
+    weight = -sides / count**2
+    share = count / count.sum(axis=0)
+    own = (skewness * cubed * weight).sum(axis=0)
+    common = (share * skewness * cubed).sum(axis=0) * weight.sum(axis=0)
+    # Even a normal sample's skewness has the variance 6 / count, and noise must gain no power.
+    own_noise = np.hypot(*(np.sqrt(6 / count) * cubed * weight))
+    guard = np.minimum(sides * common, 0)
+    gain = np.clip(np.minimum(sides * common, sides * own - own_noise), 0, _LARGEST_GAIN)
+    return np.asarray(guard + gain)
 
 
 def straighten(t: Floats, bend: Floats) -> Floats:

@@ -146,7 +146,7 @@ def _table(
     return pd.DataFrame(columns)
 
 
-def _text(column: "pd.Series[Any]") -> "pd.Series[str]":
+def _text(column: "pd.Series[Any]") -> Any:
     labels: Any = column.array
     return Coded(labels.codes.astype(np.intp), labels.categories.tolist()).text()
 

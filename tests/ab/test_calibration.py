@@ -40,6 +40,16 @@ def test_normal_unequal_arms_keep_the_level_and_nearly_welchs_power(spreads):
     assert ours > 0.9 * welch
 
 
+@pytest.mark.parametrize("sizes", [(20, 5), (25, 15), (100, 20)])
+@pytest.mark.parametrize("sigma", [0.3, 1.0])
+def test_small_skewed_arms(sizes, sigma):
+    rng = np.random.default_rng(10)
+    table = pairs(*(summed(rng.lognormal(0, sigma, (10_000, size))) for size in sizes))
+    tests = ab.analyse(table).estimates.table
+    assert holds(tests.p_greater)
+    assert holds(tests.p_less)
+
+
 def test_a_small_arms_revenue_gains_power_from_its_skewness():
     rng = np.random.default_rng(8)
     control, treatment = (revenue(rng, size, 3000, cubes=True) for size in (9000, 1000))
