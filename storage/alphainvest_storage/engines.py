@@ -6,9 +6,10 @@ import sqlalchemy as sa
 from sqlalchemy.pool import StaticPool
 
 from alphainvest.errors import InputError, require_extra
-from alphainvest_storage import postgresql
+from alphainvest_storage import postgresql, wal
 from alphainvest_storage.addresses import Location as Location
 from alphainvest_storage.addresses import describe, in_memory, parse_url, scrub
+from alphainvest_storage.statements import OUR_SQLITE
 
 DEFAULT_STORAGE = "alphainvest.db"
 DEFAULT_TIMEOUT = 30.0
@@ -44,9 +45,11 @@ def _sqlite(url: sa.URL, timeout: float) -> sa.Engine:
     engine = _create(url, connect_args=arguments, **pooling)
 
     @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
+    def configure(connection: Any, record: Any) -> None:
+        record.info[OUR_SQLITE] = connection
         if url.query.get("mode") != "ro":
             connection.execute("PRAGMA journal_mode = WAL")
+        wal.take_over_checkpoints(connection)
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")  # macOS does not flush the drive without it
         connection.execute("PRAGMA cache_size = -32000")

@@ -14,25 +14,29 @@ from alphainvest_storage.schema import (
     spellings,
     streams,
 )
+from alphainvest_storage.statements import Statement
 
 _stream = streams.c
 _HEADS = sa.select(*(_stream[name] for name in Head._fields))
-_NAMED = _HEADS.where(_stream.name == sa.bindparam("wanted"))
-_LOCKED = _NAMED.with_for_update()
-_MOVE = streams.update().where(
+_BY_NAME = _HEADS.where(_stream.name == sa.bindparam("wanted"))
+_NAMED = Statement(_BY_NAME)
+_LOCKED = Statement(_BY_NAME.with_for_update())
+_IF_UNMOVED = streams.update().where(
     _stream.id == sa.bindparam("stream"),
     _stream.name == sa.bindparam("old_name"),
     _stream.hash == sa.bindparam("old_hash"),
 )
-_MOVE_IF_NEW = _MOVE.where(
-    ~sa.exists().where(events.c.stream_id == THE_STREAM, events.c.test_id == sa.bindparam("test"))
+_HAS_TEST = sa.exists().where(
+    events.c.stream_id == THE_STREAM, events.c.test_id == sa.bindparam("test")
 )
+_MOVE = Statement(_IF_UNMOVED)
+_MOVE_IF_NEW = Statement(_IF_UNMOVED.where(~_HAS_TEST))
 
 
 def find_head(connection: sa.Connection, name: str, lock: bool = False) -> Head | None:
     """A stream's row. With `lock`, other writers wait until this transaction ends."""
-    row = connection.execute(_LOCKED if lock else _NAMED, {"wanted": name}).first()
-    return None if row is None else _head(row)
+    rows = (_LOCKED if lock else _NAMED).run(connection, {"wanted": name}).fetchall()
+    return _head(rows[0]) if rows else None
 
 
 def last_seq(log: Log) -> int | None:
@@ -84,8 +88,8 @@ def move_head(connection: sa.Connection, old: Head, new: Head, new_test: str | N
         values |= {"name": new.name, "origin": new.origin}
     values |= {"stream": old.id, "old_name": old.name, "old_hash": old.hash}
     if new_test is None:
-        return connection.execute(_MOVE, values).rowcount == 1
-    return connection.execute(_MOVE_IF_NEW, values | {"test": new_test}).rowcount == 1
+        return bool(_MOVE.run(connection, values).rowcount)
+    return bool(_MOVE_IF_NEW.run(connection, values | {"test": new_test}).rowcount)
 
 
 def drop_import(connection: sa.Connection, name: str, page: int) -> bool:

@@ -18,13 +18,16 @@ from alphainvest_storage.schema import (
     open_tests,
     spellings,
 )
+from alphainvest_storage.statements import Statement
 
 _open, _experiment = open_tests.c, experiments.c
-_OPEN = open_tests.insert()
-_CLOSE = open_tests.delete().where(
-    _open.stream_id == THE_STREAM,
-    _open.held == sa.bindparam("was_held"),
-    _open.position == sa.bindparam("at"),
+_OPEN = Statement(open_tests.insert())
+_CLOSE = Statement(
+    open_tests.delete().where(
+        _open.stream_id == THE_STREAM,
+        _open.held == sa.bindparam("was_held"),
+        _open.position == sa.bindparam("at"),
+    )
 )
 _LATEST = EVENTS.join_from(experiments, events, events.c.seq == _experiment.last_seq)
 _LATEST = _LATEST.where(_experiment.stream_id == THE_STREAM)
@@ -52,9 +55,9 @@ def update_indexes(log: Log, changes: IndexChanges) -> None:
             {"stream": log.stream, "was_held": test.held, "at": test.position}
             for test in sorted(changes.closed)
         ]
-        connection.execute(_CLOSE, closed)
+        _CLOSE.run_many(connection, closed)
     if changes.opened:
-        connection.execute(_OPEN, _own(log, sorted(changes.opened)))
+        _OPEN.run_many(connection, _own(log, sorted(changes.opened)))
     if changes.spellings:
         connection.execute(spellings.insert(), _own(log, sorted(changes.spellings)))
     if changes.experiments:
@@ -130,7 +133,7 @@ def count_verdicts(log: Log) -> dict[str, int]:
     return dict(rows)
 
 
-_upserts: dict[str, sa.Executable] = {}
+_upserts: dict[str, Statement] = {}
 
 
 def _update_experiments(log: Log, rows: list[ExperimentRow]) -> None:
@@ -139,8 +142,8 @@ def _update_experiments(log: Log, rows: list[ExperimentRow]) -> None:
         insert = upsert(log.connection, experiments)
         moving = {name: insert.excluded[name] for name in ("last_seq", "verdict", "started_at")}
         key = list(experiments.primary_key)
-        _upserts[dialect] = insert.on_conflict_do_update(index_elements=key, set_=moving)
-    log.connection.execute(_upserts[dialect], _own(log, rows))
+        _upserts[dialect] = Statement(insert.on_conflict_do_update(index_elements=key, set_=moving))
+    _upserts[dialect].run_many(log.connection, _own(log, rows))
 
 
 def _own(log: Log, rows: Sequence[Any]) -> list[dict[str, Any]]:

@@ -7,11 +7,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from alphainvest_storage.schema import Event, events
+from alphainvest_storage.statements import Statement
 from alphainvest_storage.text import Text
 
 _ROWS_PER_STATEMENT = 10_000
 _BULK = 25
-_INSERT = events.insert()
+_INSERT = Statement(events.insert())
 
 
 def insert_events(connection: sa.Connection, stream: int, added: Sequence[Event]) -> None:
@@ -23,7 +24,7 @@ def insert_events(connection: sa.Connection, stream: int, added: Sequence[Event]
     elif len(added) >= _BULK and dialect.driver == "psycopg" and not dialect.is_async:
         _copy(connection, stream, added)
     elif added:
-        connection.execute(_INSERT, [{"stream_id": stream, **event._asdict()} for event in added])
+        _INSERT.run_many(connection, [{"stream_id": stream, **event._asdict()} for event in added])
 
 
 def _table(connection: sa.Connection) -> str:

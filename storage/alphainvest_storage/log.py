@@ -20,6 +20,7 @@ from alphainvest_storage.schema import (
     Event,
     events,
 )
+from alphainvest_storage.statements import Statement
 from alphainvest_storage.text import Text
 
 _KEYS_PER_STATEMENT = 10_000
@@ -35,7 +36,7 @@ class Lookup:
     """A query for the rows that have one of some keys in an indexed column."""
 
     def __init__(self, query: sa.Select[Any], column: sa.Column[Any]) -> None:
-        self.for_one = query.where(column == sa.bindparam("key"))
+        self.for_one = Statement(query.where(column == sa.bindparam("key")))
         # Many keys go as one JSON list, which is quicker than a parameter for each.
         keys = sa.bindparam("keys", type_=Text)
         listed = sa.select(sa.func.json_each(keys).table_valued("value"))
@@ -63,10 +64,10 @@ _OF_GROUPS = Lookup(EVENTS.where(_event.step.between(FIRST_STEP, LAST_STEP)), _e
 _AT_POSITIONS = Lookup(EVENTS.where(_event.step <= LAST_STEP), _event.position)
 _NUMBERED = Lookup(EVENTS, _event.seq)
 _NAMED = EVENTS.where(_event.test_id == sa.bindparam("name"))
-_AT_STEP = _NAMED.where(_event.step == sa.bindparam("step"))
+_AT_STEP = Statement(_NAMED.where(_event.step == sa.bindparam("step")))
 _LOOKS = _NAMED.where(_event.step >= FIRST_LOOK_STEP)
-_LATEST_LOOK = _LOOKS.where(_event.seq + 0 <= sa.bindparam("last"))
-_LATEST_LOOK = _LATEST_LOOK.order_by(_event.step.desc()).limit(1)
+_LOOKS_UP_TO = _LOOKS.where(_event.seq + 0 <= sa.bindparam("last"))
+_LATEST_LOOK = Statement(_LOOKS_UP_TO.order_by(_event.step.desc()).limit(1))
 _OF_EXPERIMENT = _NAMED.where(_event.step <= FIRST_EXPERIMENT_STEP).order_by(_event.step.desc())
 _BETWEEN = EVENTS.where(_event.seq.between(sa.bindparam("first"), sa.bindparam("last")))
 _BETWEEN = _BETWEEN.order_by(_event.seq)
@@ -128,7 +129,7 @@ class Log:
 
     def at_step(self, step: int, name: str = NO_TEST) -> list[Event]:
         """The one event with this step and name, if there is one."""
-        return self.events(_AT_STEP, name=name, step=step)
+        return self._few(_AT_STEP, name=name, step=step)
 
     def looks(
         self, test: str, first: int = FIRST_LOOK_STEP, p_value: float | None = None
@@ -141,7 +142,7 @@ class Log:
 
     def latest_look(self, test: str, last: int) -> list[Event]:
         """The latest look at a test up to event `last`, if there is one."""
-        return self.events(_LATEST_LOOK, name=test, last=last)
+        return self._few(_LATEST_LOOK, name=test, last=last)
 
     def of_experiment(self, name: str) -> list[Event]:
         """An experiment's events, in order."""
@@ -177,7 +178,7 @@ class Log:
     def look_up(self, lookup: Lookup, keys: Sequence[Any]) -> list[Event]:
         """The events that a lookup finds for these keys."""
         if len(keys) == 1:
-            return self.events(lookup.for_one, key=keys[0])
+            return self._few(lookup.for_one, key=keys[0])
         query = lookup.for_many[self.connection.dialect.name]
         found = []
         for first in range(0, len(keys), _KEYS_PER_STATEMENT):
@@ -192,6 +193,10 @@ class Log:
     def execute(self, statement: sa.Executable, values: Mapping[str, Any]) -> sa.Result[Any]:
         """Run a statement that has the parameter `stream`."""
         return self.connection.execute(statement, {"stream": self.stream, **values})
+
+    def _few(self, query: Statement, **values: Any) -> list[Event]:
+        rows = query.run(self.connection, {"stream": self.stream, **values}).fetchall()
+        return [event._replace(rejected=bool(event.rejected)) for event in map(Event._make, rows)]
 
 
 def _conditions(search: Search) -> list[sa.ColumnElement[bool]]:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from alphainvest.errors import StorageError
+from alphainvest_storage.statements import OUR_SQLITE
 
 T = TypeVar("T")
 
@@ -30,25 +31,43 @@ def has_reset_bug(version: tuple[int, ...]) -> bool:
     return version < (3, 51, 3) and not mended
 
 
+def take_over_checkpoints(driver: Any) -> None:
+    """Let no commit on this connection start a checkpoint, if its version has the bug."""
+    if has_reset_bug(sqlite3.sqlite_version_info):
+        _stop_checkpoints(driver)
+
+
+def _stop_checkpoints(driver: Any) -> None:
+    _pragma(driver, "wal_autocheckpoint = 0")
+    # With a limit the file shrinks when the log restarts, so its size says when one is due.
+    _pragma(driver, f"journal_size_limit = {LOG_BYTES}")
+
+
 @contextmanager
 def checkpoints_guarded(connection: sa.Connection) -> Iterator[None]:
     """Let no commit in the block start a checkpoint, and run a safe one afterwards if it is due."""
     if not has_reset_bug(connection.dialect.loaded_dbapi.sqlite_version_info):
         yield
         return
+    if OUR_SQLITE in connection.info:
+        yield
+        _checkpoint_if_due(connection)
+        return
     driver = connection.connection.dbapi_connection
     pages, limit = _pragma(driver, "wal_autocheckpoint"), _pragma(driver, "journal_size_limit")
-    # With a limit the file shrinks when the log restarts, so its size says when one is due.
-    _pragma(driver, "wal_autocheckpoint = 0")
-    _pragma(driver, f"journal_size_limit = {LOG_BYTES}")
+    _stop_checkpoints(driver)
     try:
         yield
     finally:
         if not connection.invalidated:
             _pragma(driver, f"wal_autocheckpoint = {pages}")
             _pragma(driver, f"journal_size_limit = {limit}")
-    # A host that has turned checkpoints off runs its own, as Litestream does.
-    if pages and any(_size(log) > LOG_BYTES for log in _logs(connection)):
+    if pages:  # A host that has turned checkpoints off runs its own, as Litestream does.
+        _checkpoint_if_due(connection)
+
+
+def _checkpoint_if_due(connection: sa.Connection) -> None:
+    if any(_size(log) > LOG_BYTES for log in _logs(connection)):
         with suppress(connection.dialect.loaded_dbapi.Error):  # the next write tries again
             _checkpoint(connection.engine)
 
