@@ -1,8 +1,6 @@
 """A checked table of tests as operations, and their answers as a frame."""
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from alphainvest.stream.operations import (
     NOTHING,
     Operations,
     Outcomes,
+    Source,
     bounded_json,
     out_of_reach,
     stored_findings,
@@ -30,18 +29,6 @@ from alphainvest_storage.schema import Event
 _KIND_OF_EVENT = np.empty(KINDS, object)
 _KIND_OF_EVENT[[rule_events.TEST, rule_events.START]] = TEST, START
 _KIND_OF_EVENT[[rule_events.FINISH, rule_events.ABANDON]] = FINISH, ABANDON
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Rows make millions of tuples and no cycles; searching them would take a third of the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def table_operations(table: TestTable) -> Operations:
@@ -107,7 +94,7 @@ def answers_frame(table: TestTable, answers: list[Event]) -> pd.DataFrame:
     return table.with_results(columns)
 
 
-class _TableSource:
+class _TableSource(Source):
     def __init__(self, table: TestTable) -> None:
         self._table = table
 
@@ -130,9 +117,6 @@ class _TableSource:
                 if reason and not outcomes.rejected[index]:
                     details[index] = {**details.get(index, {}), "reason": reason}
         return details
-
-    def check_new(self, rows: list[int]) -> None:
-        """A table holds no evidence that is valid only as a repeat."""
 
 
 def _cells(values: Floats) -> list[Any]:

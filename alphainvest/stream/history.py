@@ -24,7 +24,7 @@ from alphainvest.stream.events import (
     was_lagged,
     was_peeked,
 )
-from alphainvest.stream.snapshot import Snapshot, StoredTest
+from alphainvest.stream.snapshot import Snapshot, StoredTest, collector_paused
 from alphainvest_storage.schema import FIRST_STEP, Event
 
 _STRETCH, _MOST_STRETCHES = 100, 50
@@ -39,6 +39,7 @@ _RARE = 0.01
 """Where tests have too many context keys between them, those of a smaller share get no column."""
 
 
+@collector_paused()
 def frame(pages: Iterable[Sequence[StoredTest]]) -> pd.DataFrame:
     """A row for each test of some pages."""
     parts, contexts = [], []

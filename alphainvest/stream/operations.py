@@ -1,9 +1,10 @@
 """What should happen to tests: one operation as a record, or many as columns."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,17 +56,20 @@ class Outcomes(NamedTuple):
     terms: list[bytes | None]
 
 
-class Source(Protocol):
+class Source(ABC):
     """Where operations came from. It gives what is quicker to work out for many rows at once."""
 
+    @abstractmethod
     def context(self, rows: list[int]) -> Context:
         """These rows' contexts, as the learner takes them."""
 
     def findings(self, operations: "Operations", outcomes: Outcomes) -> Mapping[int, Any]:
         """What the log keeps of the operations' evidence, by the operation's index."""
+        return {}
 
     def check_new(self, rows: list[int]) -> None:
         """Refuse what may be answered as a repeat, but must not be stored anew."""
+        return
 
 
 class Edit(NamedTuple):
@@ -194,7 +198,7 @@ def _interval(low: float, high: float) -> list[float | str] | None:
     return [str(end) if abs(end) == np.inf else end for end in (low, high)]
 
 
-class _Records:
+class _Records(Source):
     """The source of operations that came as records."""
 
     def __init__(self, records: Sequence[Operation]) -> None:

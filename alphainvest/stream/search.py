@@ -102,7 +102,10 @@ def pages_of_tests(
         openings = snapshot.stored(
             lambda log: log.openings(search, last, count, newest_first, after)  # noqa: B023
         )
-        tests = with_endings(snapshot, list(filter(wanted.admits, openings)))
+        has_filter = wanted.matching or wanted.context
+        tests = with_endings(
+            snapshot, list(filter(wanted.admits, openings)) if has_filter else openings
+        )
         if wanted.outcome is not None:
             tests = [test for test in tests if _has_outcome(test, wanted.outcome)]
         yield tests[:left]

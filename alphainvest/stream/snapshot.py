@@ -1,8 +1,10 @@
 """A stream's log as it stood at one head, with the events that a pending write has added."""
 
+import gc
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
@@ -230,6 +232,18 @@ def _keys(event: Event) -> list[Hashable]:
         if event.kind != LOOK:
             keys.append(("position", event.position))
     return keys
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rows make millions of tuples and no cycles; searching them would take a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def check_link(stream: str, previous: bytes, event: Event) -> bytes:

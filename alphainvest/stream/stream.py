@@ -17,6 +17,7 @@ from alphainvest.stream.operations import Operation
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.reading import StreamReader
 from alphainvest.stream.retries import refuse_ended
+from alphainvest.stream.snapshot import collector_paused
 from alphainvest_storage.schema import Event
 
 if TYPE_CHECKING:
@@ -372,7 +373,7 @@ class Stream(StreamReader):
             checked.check_row_count(len(frame))  # before the time that checking it would take
         table = check_tests(frame, context, trust=trust)
         checked.check_row_count(len(table))
-        with from_table.collector_paused():
+        with collector_paused():
             operations = from_table.table_operations(table)
 
             def decide(pending: PendingWrite) -> list[Event]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from alphainvest.context.table import Context
 from alphainvest.errors import InputError, VerificationError
 from alphainvest.inputs.values import shown
 from alphainvest.records import Progress
@@ -28,9 +29,9 @@ from alphainvest.stream.events import (
     on_side,
 )
 from alphainvest.stream.models import FitNeeded, LoggedModels
-from alphainvest.stream.operations import Operation, Operations, Outcomes, runs
+from alphainvest.stream.operations import Operations, Outcomes, Source, runs
 from alphainvest.stream.settings import Setup
-from alphainvest.stream.snapshot import Snapshot, by_test, check_link, differs
+from alphainvest.stream.snapshot import Snapshot, by_test, check_link, collector_paused, differs
 from alphainvest_storage import heads, indexes
 from alphainvest_storage.log import Log
 from alphainvest_storage.schema import Event
@@ -41,6 +42,7 @@ _TOLERANCE = 1e-9
 _RUN_ALONE = CORRECTIONS | {GRANT, CHANGE}
 
 
+@collector_paused()
 def verify(setup: Setup, snapshot: Snapshot, progress: Progress | None = None) -> int:
     """The number of events, all of which agree with the rule and the chain of hashes."""
     if not snapshot.is_stored:
@@ -166,8 +168,7 @@ class _Audit:
 
     def _run(self, events: list[Event], side: bool) -> None:
         decider = self._accounts.decider
-        learns = decider.learner is not None and not side
-        operations = Operations.of([_as_operation(event, learns) for event in events])
+        operations = _as_operations(events)
         models = LoggedModels(decider, self._setup, self._snapshot, self._stored_tally)
         try:
             outcomes = self._accounts.run(operations, self._openings(events), side, models)
@@ -230,12 +231,28 @@ class _Audit:
                 differs(self._name, event, f"has {field} {stored}, but the rule gives {value}")
 
 
-def _as_operation(event: Event, with_context: bool) -> Operation:
-    context = load(event.context if with_context else None)
-    detail = load(event.detail)
-    return Operation(
-        event.kind, event.test_id, event.p_value, event.e_value, event.group_id, context, detail
+def _as_operations(events: list[Event]) -> Operations:
+    columns = dict(zip(Event._fields, map(list, zip(*events, strict=True)), strict=True))
+    return Operations(
+        kind=columns["kind"],
+        id=columns["test_id"],
+        p_value=columns["p_value"],
+        e_value=columns["e_value"],
+        group=columns["group_id"],
+        context=columns["context"],
+        detail=list(map(load, columns["detail"])),
+        joined=[False] * len(events),
+        row=list(range(len(events))),
+        source=_StoredContexts(columns["context"]),
     )
+
+
+class _StoredContexts(Source):
+    def __init__(self, texts: list[str | None]) -> None:
+        self._texts = texts
+
+    def context(self, rows: list[int]) -> Context:
+        return Context.from_records([load(self._texts[row]) for row in rows])
 
 
 def _close(stored: bytes | None, right: bytes | None) -> bool:
