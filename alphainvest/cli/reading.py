@@ -108,7 +108,7 @@ class HistoryOptions(TableOptions):
         by: str | None = None,
         columns: Sequence[str] = (),
     ) -> "TestTable":
-        """The checked table in a file, as `tables.read_tests` reads it with these options."""
+        """The checked table in a file, for a call that will raise any `objection` of its guards."""
         from alphainvest.inputs.files import check_cells, experiment_name
         from alphainvest.tables.read import read_cells
 

@@ -104,7 +104,7 @@ def read_tests(
     else:
         cells = read_cells(source, sheet, query, header_row, separator, encoding)
         name = None if query else experiment_name(source)
-        table = check_cells(cells, names_in(context), by, reading, trusted, name)
+        table = check_tests(check_cells(cells, names_in(context), by, reading, trusted, name))
     frame = table.frame.copy(deep=False)
     for label in matching_columns(frame.columns, reading.text_columns):
         if guards.alike(frame[label].unique().tolist()):
@@ -149,12 +149,13 @@ def check_cells(
     trust: Trust,
     name: str | None = None,
 ) -> TestTable:
-    """The checked table in a file's cells. The arguments are those of `check_tests`."""
+    """The table in a file's cells, as from `check_tests` with `may_be_stored`."""
     cut = _cut_cell(cells)
     frame = typed_frame(cells, by, reading)
     reading = replace(reading, is_text=True)
+    context = context or cells.context
     table = check_tests(
-        frame, context or cells.context, trust=trust, by=by, reading=reading, name=name
+        frame, context, trust=trust, by=by, reading=reading, name=name, may_be_stored=True
     )
     last = frame.columns[-1]
     if cut and last in (table.heading("p_value"), table.heading("e_value")):

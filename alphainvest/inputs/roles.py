@@ -125,6 +125,8 @@ def _usual_column(table: pd.DataFrame, role: str, keys: dict[Any, str]) -> Any:
         found = [column for column, key in keys.items() if key in wanted]
         if role not in _KEPT_IF_EMPTY:
             found = [column for column in found if table[column].notna().any()]
+        if role in found and role not in ("p_value", "e_value"):
+            return role  # A stream's history may have a context key such as Group beside its own.
         if len(found) > 1:
             way_out = f"set one aside, as with {set_aside(found[-1])}"
             if role in CHOSEN:

@@ -59,6 +59,7 @@ class TestTable:
         p_value: NaN for a test that has none; likewise `e_value`.
         status: None if every test has finished.
         evidence: None if the table has no effects.
+        objection: A guard's refusal, if it was put off until a stream finds new tests.
     """
 
     __test__ = False  # Its name would make pytest take it for a test.
@@ -71,6 +72,7 @@ class TestTable:
     status: Ints | None
     evidence: EvidenceColumns | None
     origin: Origin = field(default_factory=Origin)
+    objection: InputError | None = None
 
     def __len__(self) -> int:
         return len(self.p_value)
@@ -210,6 +212,7 @@ def check_tests(
     bounds: Bounds | None = None,
     reading: Reading | None = None,
     name: str | None = None,
+    may_be_stored: bool = False,
 ) -> TestTable:
     """Find a table's columns, check their cells, and run the guards.
 
@@ -222,12 +225,16 @@ def check_tests(
         bounds: The intervals of the tests' effects, at any level.
         reading: What the user says about the columns and rows.
         name: The experiment, for an export that names none.
+        may_be_stored: Keep a guard's refusal as the table's `objection`, since a stream must
+            answer the tests that it already holds, in whatever order they once came.
 
     >>> table = check_tests({"Test ID": ["a", "b"], "P-Value": [0.01, 0.5]})
     >>> table.ids, table.p_value.tolist()
     (['a', 'b'], [0.01, 0.5])
     """
     if isinstance(tests, TestTable):
+        if tests.objection and not may_be_stored:
+            raise tests.objection
         return tests
     trusted = guards.check_trust(trust)
     reading = reading or Reading()
@@ -250,12 +257,17 @@ def check_tests(
     if reading.shuffle is not None:
         table = _take(table, _shuffled(table, reading.shuffle), shuffle=reading.shuffle)
         trusted |= {"order"}
-    if not as_spelt:
-        guards.refuse_misspelt(table, reading.text_columns)
-    if "context" not in trusted:
-        guards.refuse_outcome(table)
-    if "order" not in trusted:
-        guards.refuse_sorted(table)
+    try:
+        if not as_spelt:
+            guards.refuse_misspelt(table, reading.text_columns)
+        if "context" not in trusted:
+            guards.refuse_outcome(table)
+        if "order" not in trusted:
+            guards.refuse_sorted(table)
+    except InputError as objection:
+        if not may_be_stored:
+            raise
+        return replace(table, objection=objection)
     return table
 
 

@@ -34,6 +34,7 @@ Arm = Annotated[
         examples=[{"count": 9000, "successes": 400}],
     ),
 ]
+Trust = Annotated[bool | str | list[str], Field(description="Guards to overrule: order, context.")]
 Alternative = Literal["two-sided", "greater", "less"]
 
 
@@ -202,6 +203,7 @@ class Group(Weights):
 
     group: Name
     tests: Annotated[list[Member], FailFast()]
+    trust: Trust = False
     context: Context = None
 
     def members(self) -> "pd.Series[Any]":
@@ -245,7 +247,7 @@ class Batch(Body):
     """Tests to decide in order, all or none."""
 
     tests: Annotated[list[Row], FailFast()] = Field(min_length=1)
-    trust: bool | str | list[str] = Field(False, description="Guards to overrule: order, context.")
+    trust: Trust = False
 
     def table(self) -> tuple["pd.DataFrame", list[str]]:
         """The frame that `Stream.test_many` takes, and its context columns."""

@@ -95,7 +95,7 @@ def test_many(stream: Opened, body: requests.Batch) -> Any:
 def test_group(stream: Opened, body: requests.Group) -> list[Decision]:
     """Decide the tests of one experiment, under the ids "group/name"."""
     weights = {name: getattr(body, name) for name in requests.Weights.model_fields}
-    return stream.test_group(body.group, body.members(), body.context, **weights)
+    return stream.test_group(body.group, body.members(), body.context, trust=body.trust, **weights)
 
 
 @router.post(f"{_ONE}/start-group", tags=[BULK])

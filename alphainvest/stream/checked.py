@@ -7,6 +7,7 @@ from typing import Any
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs import values
+from alphainvest.inputs.sortedness import MIN_ROWS
 from alphainvest.inputs.values import shown
 from alphainvest.records import Evidence, EvidenceGroup, Look, Ticket
 from alphainvest.stream.events import ABANDON, FINISH, HOLD, INVALID, LOOK, START, TEST, load
@@ -119,6 +120,16 @@ def whole_group(
             member = member._replace(kind=FINISH)
         ends.append(member)
     return starts, ends
+
+
+def objection(members: list[Operation], trust: Any) -> InputError | None:
+    """The order guard's refusal of a group, if it has one."""
+    p_values = [member.p_value for member in members if member.p_value is not None]
+    if len(p_values) < MIN_ROWS:
+        return None
+    from alphainvest.inputs.table import check_tests
+
+    return check_tests({"p_value": p_values, "group": 0}, trust=trust, may_be_stored=True).objection
 
 
 def check_row_count(count: int) -> None:

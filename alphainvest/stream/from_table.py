@@ -118,6 +118,10 @@ class _TableSource(Source):
                     details[index] = {**details.get(index, {}), "reason": reason}
         return details
 
+    def check_new(self, rows: list[int]) -> None:
+        if self._table.objection:
+            raise self._table.objection
+
 
 def _cells(values: Floats) -> list[Any]:
     cells: list[Any] = np.where(np.isnan(values), np.array(None), values).tolist()

@@ -323,6 +323,7 @@ class Stream(StreamReader):
         *,
         prior_weight: float | None = None,
         penalty_weight: float | None = None,
+        trust: "Trust" = (),
     ) -> list[Decision]:
         """Decide the p-values of one experiment or fit, under the ids "group/name".
 
@@ -333,6 +334,7 @@ class Stream(StreamReader):
             context: Facts that they share, known before the outcome.
             prior_weight: How much to favour each of them; 1 is usual.
             penalty_weight: What a false discovery would cost, for `weighted-gai++`.
+            trust: "order", to overrule the guard that refuses p-values in sorted order.
 
         >>> answers = stream.test_group("exp-4", {"orders": 0.00001, "revenue": 0.4})
         >>> [(answer.id, answer.rejected) for answer in answers]
@@ -340,7 +342,16 @@ class Stream(StreamReader):
         """
         weights = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
         starts, ends = checked.whole_group(group, evidence, context, **weights)
-        return list(map(decision, self._apply(starts + ends)[len(starts) :]))
+        # A fit's order is its method's own.
+        objection = None if isinstance(evidence, EvidenceGroup) else checked.objection(ends, trust)
+
+        def decide(pending: PendingWrite) -> list[Event]:
+            if objection and len(pending.snapshot.tests(end.id for end in ends)) < len(ends):
+                raise objection
+            return pending.apply(starts + ends)
+
+        answers = self.ledger.write(decide, quick=2 * len(ends) <= QUICK_OPERATIONS)
+        return list(map(decision, answers[len(starts) :]))
 
     @_sends
     def test_many(
@@ -371,7 +382,7 @@ class Stream(StreamReader):
 
         if isinstance(frame, Sized):
             checked.check_row_count(len(frame))  # before the time that checking it would take
-        table = check_tests(frame, context, trust=trust)
+        table = check_tests(frame, context, trust=trust, may_be_stored=True)
         checked.check_row_count(len(table))
         with collector_paused():
             operations = from_table.table_operations(table)

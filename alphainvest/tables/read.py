@@ -167,7 +167,8 @@ def _read_text(
     waiting = {}
     for name in names:
         text = columns[name]
-        found = values.readings(text, given or ".,")
+        whole = values.to_integers(text)
+        found = values.readings(text, given or ".,") if whole is None else {"": whole}
         if not found:
             booleans = values.to_booleans(text)
             columns[name] = text if booleans is None else booleans

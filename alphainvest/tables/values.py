@@ -105,9 +105,26 @@ def _may_fit(cells: list[str | None], mark: str) -> bool:
     return all(_COMPILED[mark].match(word) for word in words)
 
 
+def _glance(text: Column) -> list[str | None]:
+    """The first cells: more of them, the more that a full reading would cost."""
+    cells: list[str | None] = text.slice(0, _GLANCE + len(text) // 5000).to_pylist()
+    return cells
+
+
+def to_integers(text: Column) -> Column | None:
+    """Whole numbers, if every cell is plain digits that a float would hold exactly."""
+    if not all(cell is None or cell.removeprefix("-").isdecimal() for cell in _glance(text)):
+        return None
+    if holds_any(text, b"xX") or (pc.max(pc.binary_length(text)).as_py() or 0) > 15:
+        return None
+    with suppress(pa.ArrowInvalid):
+        return text.cast(pa.int64())
+    return None
+
+
 def to_floats(text: Column, mark: str) -> Column | None:
     """Correctly rounded numbers, if every cell is one when `mark` is the decimal mark."""
-    if not _may_fit(text.slice(0, _GLANCE).to_pylist(), mark):
+    if not _may_fit(_glance(text), mark):
         return None
     if mark == "." and not holds_any(text, b",% '/AaNn#"):
         with suppress(pa.ArrowInvalid):
@@ -140,7 +157,8 @@ def as_quantity(text: Column, numbers: Column) -> Column:
         return text
     numbers = whole_if_possible(numbers)
     if pa.types.is_integer(numbers.type):
-        suspects = text.filter(pc.starts_with(text, "0"))
+        is_padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+        suspects = text.filter(is_padded)
     else:
         suspects = text.filter(np.abs(numbers.to_numpy(zero_copy_only=False)) >= EXACT_INTEGERS)
     codes = len(suspects) and pc.any(pc.match_substring_regex(suspects, _CODE)).as_py()

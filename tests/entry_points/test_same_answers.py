@@ -1,6 +1,7 @@
 """Python, files, the command line and HTTP store, answer and refuse the same."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -8,7 +9,8 @@ import pandas as pd
 import pytest
 from scipy.special import ndtri
 
-from tests.entry_points.doors import Call, Doors
+import alphainvest as ai
+from tests.entry_points.doors import Call, Doors, Refused
 from tests.simulated import simulated
 
 P = [1e-6, 0.5, 1e-7, 0.9, 0.004, 0.25]
@@ -139,6 +141,26 @@ def test_every_entry_point_refuses_the_same_and_stores_nothing(doors, case):
         assert cause(str(doors.send(door, call))) == expected, door
         # Over HTTP a stream is created by a request of its own.
         assert doors.stored(door) == ([] if door in ("batch", "one_request") else None), door
+
+
+def test_a_guard_refuses_no_retry_but_any_new_test(doors):
+    call = Call(records(sorted(NULLS)))
+    doors.frame("s", replace(call, tests=call.tests[:-1], trust=("order",)))
+    for door in (doors.frame, doors.csv, doors.batch):
+        assert len(door("s", replace(call, tests=call.tests[:-1]))) == 299
+        with pytest.raises((ai.InputError, Refused), match="sorted by p_value"):
+            door("s", call)
+
+
+def test_a_sorted_group_is_refused_as_a_sorted_table_is(doors):
+    members = dict(enumerate(sorted(NULLS)))
+    with ai.open_stream("s", doors.storage, "saffron") as stream:
+        with pytest.raises(ai.InputError, match="sorted by p_value"):
+            stream.test_group("g", members)
+        assert stream.test_group("g", members, trust="order") == stream.test_group("g", members)
+    body = {"group": "h", "tests": [{"name": n, "p_value": p} for n, p in members.items()]}
+    assert "sorted by p_value" in doors.http.post("/streams/s/groups", json=body).text
+    assert doors.http.post("/streams/s/groups", json=body | {"trust": "order"}).is_success
 
 
 def test_a_contradiction_is_the_same_conflict_everywhere_and_stays_text(doors):

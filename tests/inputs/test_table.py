@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, reject
+from hypothesis import strategies as st
 
 import alphainvest as ai
+from alphainvest.inputs.arrange import Reading
 from alphainvest.inputs.table import check_tests
 
 
@@ -73,3 +76,26 @@ def test_rows_with_no_p_value_can_be_left_untested(cli, save):
 def test_a_misspelt_keyword_is_named(call):
     with pytest.raises(ai.InputError, match="'contxt'; did you mean 'context'"):
         call([0.5], contxt=["a"])
+
+
+HEADINGS = ["Test ID", "experiment", "metric", "Date", "end_date", "Group", "se", "status", "note"]
+
+
+@given(st.sets(st.sampled_from(HEADINGS), min_size=1), st.data())
+def test_reading_a_table_first_changes_no_decision(headings, data):
+    random = np.random.default_rng(data.draw(st.integers(0, 9)))
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 4, 8), "D")
+    cells = {"Test ID": list("abcdefgh"), "Date": days, "end_date": days + pd.Timedelta(days=9)}
+    cells |= {"experiment": list("xyxyzzxy"), "metric": list("mmnnmnoo"), "Group": list("aabbccdd")}
+    tests = pd.DataFrame({name: cells.get(name, 1.0) for name in sorted(headings)}, range(8))
+    tests["P"] = random.random(8) ** 9
+    some = st.lists(st.sampled_from(sorted(headings)), max_size=2, unique=True)
+    ignore, context = data.draw(some), data.draw(some)
+    try:
+        direct = check_tests(tests, context, reading=Reading(ignore=ignore))
+        expected = ai.replay(direct, "saffron")
+    except ai.InputError:
+        reject()
+    read = ai.tables.read_tests(tests, ignore=ignore, context=context)
+    assert ai.replay(read, "saffron", context=context).level.tolist() == expected.level.tolist()
+    assert check_tests(read, context).records() == direct.records()
