@@ -45,6 +45,7 @@ class Evidence:
         refused: Why the method is not valid. Streams raise an error for such evidence.
         invalid: Why the data cannot be trusted. Streams record such a test and never reject it.
         look: Set if the p-value stays valid however often it is looked at.
+        alternative: "two-sided", "greater" or "less", if it is known which the p-value is for.
         smallest_p_value: The method cannot give a p-value below this.
         as_released: For a look, the same data under the sequential test of release 0.1.
         bounds: Maps a level to the interval that excludes `null_value` just when p ≤ level.
@@ -65,9 +66,21 @@ class Evidence:
     refused: str | None = None
     invalid: str | None = None
     look: Look | None = None
-    bounds: Callable[[float], Interval] | None = field(default=None, repr=False, compare=False)
+    bounds: Callable[[float], Interval | None] | None = field(
+        default=None, repr=False, compare=False
+    )
     smallest_p_value: float = 0.0
     as_released: Callable[[], "Evidence"] | None = field(default=None, repr=False, compare=False)
+    alternative: str | None = None
+
+    @property
+    def has_direction(self) -> bool:
+        """Whether it tells a gain from a harm, so that only a gain may earn wealth."""
+        if self.higher_is_better is None:
+            return False
+        if self.look is not None:
+            return "planned_size" in self.look.design and "control" in self.look.totals
+        return self.effect is not None or self.relative_effect is not None
 
     def interval(self, level: float = 0.05) -> Interval | None:
         """The effect's interval, if the test defines one. A level of 0.05 gives 95% coverage."""

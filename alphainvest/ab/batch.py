@@ -170,6 +170,7 @@ class Batch:
             std_error=optional(self.contrasts.std_error[row]),
             e_value=None if self.e_value is None else float(self.e_value[row]),
             null_value=null,
+            alternative=("two-sided", "greater", "less")[int(self.sign[row])],
             bounds=partial(self._interval, row),
             **facts,
         )

@@ -1,13 +1,12 @@
 """`alphainvest ab`: from a file of experiments to decisions."""
 
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from alphainvest.cli import output, reading
+from alphainvest.cli import output, reading, verdicts
+from alphainvest.cli.experiments import StoppingOptions
 from alphainvest.cli.options import (
     Alpha,
     ContextColumns,
@@ -19,18 +18,14 @@ from alphainvest.cli.options import (
     rule_settings,
     split_names,
 )
-from alphainvest.errors import InputError, NotFoundError
+from alphainvest.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from alphainvest.ab import Results
-    from alphainvest.stream import Stream
 
 commands = typer.Typer()
-
-_MOST_ROWS = 40
-_MOST_PROBLEMS = 20
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -45,13 +40,16 @@ def _flag(name: str, text: str) -> Any:
 @reading.with_file_options
 def ab(
     file: reading.File,
+    stopping: StoppingOptions,
     options: reading.TableOptions,
     stream: Annotated[str | None, _option("NAME", "Keep the decisions in this stream.")] = None,
     storage: Storage = None,
     metrics: Annotated[
-        list[str] | None, _option("A,B/C", "Metrics to decide on, primary first.  [default: all]")
+        list[str] | None, _option("A,B/C", "The first is primary, and alone wins.  [default: all]")
     ] = None,
-    guardrails: Annotated[list[str] | None, _option("A,B", "Metrics to report only.")] = None,
+    guardrails: Annotated[
+        list[str] | None, _option("A,B", "Metrics on which a harm vetoes a win.")
+    ] = None,
     lower_is_better: Annotated[
         list[str] | None, _option("A,B", "Metrics whose fall is a gain.")
     ] = None,
@@ -102,6 +100,7 @@ def ab(
 
     A row is a unit, an arm, or a control with its treatment, perhaps at each day's look.
     Platforms' exports are read as they are. It is safe to run again, also on a file that has grown.
+    With --stream, the exit status is 3 if some experiments have problems and the rest were stored.
     """
     from alphainvest import tables
     from alphainvest.ab import analyse
@@ -141,45 +140,35 @@ def ab(
     with scan(file, read, table) as data:
         results = analysis(data)
     settings = rule_settings(rule, alpha, seed, option)
-    decisions = _decide(results, stream, storage, stagger, settings)
+    settings = reading.load_history(settings, list(results.estimates.context.columns))
+    decisions = _decide(results, stream, storage, settings, stopping.given() | {"stagger": stagger})
     if out:
         tables.write_table(decisions, out)
-    notes = _notes(results, stagger)
     if json:
-        output.print_json({**decisions.attrs, "notes": notes, "tests": decisions})
+        output.print_json({**decisions.attrs, "tests": decisions})
     elif out != "-":
-        _print(decisions, notes, stream)
-    if results.problems:
-        problems = [f"'{name}': {problem}" for name, problem in results.problems.items()]
-        raise InputError(f"left out for bad data: {'; '.join(problems[:_MOST_PROBLEMS])}")
+        verdicts.show_table(decisions, stream)
+    # A file that is only read may well have a test with bad data. A daily job must be told.
+    if stream is not None or results.problems:
+        verdicts.exit_for(decisions.attrs["problems"])
+    verdicts.report_problems(decisions.attrs["problems"])
 
 
 def _decide(
-    results: "Results", name: str | None, storage: str | None, stagger: float, settings: Any
+    results: "Results",
+    name: str | None,
+    storage: str | None,
+    settings: dict[str, Any],
+    options: dict[str, Any],
 ) -> "pd.DataFrame":
     from alphainvest.experiments import decide
-
-    settings = reading.load_history(settings, list(results.context.columns))
-    with output.progress_bar("deciding") as progress:
-        if name is None:
-            return decide(results, stagger=stagger, progress=progress, **settings)
-        results.refuse_guesses()
-        with _open(name, storage, settings, partial(decide, results, stagger=stagger)) as stream:
-            return decide(results, stream, stagger=stagger, progress=progress)
-
-
-def _open(
-    name: str, storage: str | None, settings: dict[str, Any], rehearse: Callable[..., object]
-) -> "Stream":
-    """A file that is refused must not leave a new stream behind, with its settings fixed."""
     from alphainvest.stream import open_stream
 
-    with suppress(NotFoundError):
-        return open_stream(name, storage, create=False, **settings)
-    # With default options, paced refuses what the default rule does, and fits nothing.
-    own = {key: value for key, value in settings.items() if key != "timeout"}
-    rehearse(**({"rule": "paced"} if own.keys() <= {"alpha", "seed"} else own))
-    return open_stream(name, storage, **settings)
+    with output.progress_bar("deciding") as progress:
+        if name is None:
+            return decide(results, progress=progress, **options, **settings)
+        with open_stream(name, storage, **settings) as stream:
+            return decide(results, stream, progress=progress, **options)
 
 
 def _pairs(items: list[str], form: str) -> dict[str, str]:
@@ -188,66 +177,3 @@ def _pairs(items: list[str], form: str) -> dict[str, str]:
         if not equals:
             raise InputError(f"'{key}' has no value; write it as {form}")
     return {key.strip(): value.strip() for key, _, value in parts}
-
-
-def _notes(results: "Results", stagger: float) -> list[str]:
-    notes = [*results.notes, *results.passed_over]
-    guesses = {how: what for how, what in results.guesses.items() if how != "name"}
-    notes += [f"assumed that {what}; see --{how}" for how, what in guesses.items()]
-    undated = results.table["experiment"][results.timing["started"].isna()]
-    if results.sequential and undated.nunique() > 1:
-        notes.append(f"experiments with no start time begin {stagger:g} days apart; see --stagger")
-    return notes
-
-
-def _print(decisions: "pd.DataFrame", notes: list[str], stream: str | None) -> None:
-    found = decisions[decisions["rejected"]]
-    shown = decisions if len(decisions) <= _MOST_ROWS else found.tail(_MOST_ROWS)
-    if len(shown):
-        output.print_frame(_readable(shown))
-        output.print_text("")
-    if len(shown) < len(decisions):
-        notes = [f"{len(shown)} discoveries are shown; --out or --json gives every test", *notes]
-    problems = decisions["reason"].dropna().unique().tolist()
-    if len(problems) > _MOST_PROBLEMS:
-        problems[_MOST_PROBLEMS:] = [f"{len(problems) - _MOST_PROBLEMS:,} more; see --out"]
-    about = decisions.attrs
-    output.print_text(
-        *(f"not tested: {problem}" for problem in problems),
-        *(f"note: {note}" for note in notes),
-        *_summary(decisions),
-        f"Rule {about['rule']} at alpha {about['alpha']:g} controls {about['guarantee']}.",
-        f"Kept in the stream '{stream}'." if stream else "Nothing was stored; see --stream.",
-    )
-
-
-def _readable(decisions: "pd.DataFrame") -> "pd.DataFrame":
-    ends = zip(decisions["low"], decisions["high"], strict=True)
-    verdict = decisions["status"].replace("finished", "no discovery")
-    intervals: Any = [(low, high) if low == low else None for low, high in ends]
-    table = decisions.assign(
-        relative=decisions["relative_effect"].map("{:+.2%}".format, na_action="ignore"),
-        interval=intervals,
-        decision=verdict.mask(decisions["rejected"], decisions["direction"].fillna("discovery")),
-    )
-    names = ("id", "control", "look", "effect", "relative", "interval", "p_value", "level")
-    return table[[n for n in (*names, "decision") if n in table and table[n].notna().any()]]
-
-
-def _summary(decisions: "pd.DataFrame") -> list[str]:
-    statuses, directions = (decisions[name].value_counts() for name in ("status", "direction"))
-    counts = {
-        "Experiments": decisions["experiment"].nunique(),
-        "tests": len(decisions) - statuses.get("guardrail", 0),
-        "discoveries": decisions["rejected"].sum(),
-    }
-    more = {"gains": directions.get("gain"), "harms": directions.get("harm")}
-    more |= {status: statuses.get(status) for status in ("running", "abandoned", "invalid")}
-    counts |= {name: count for name, count in more.items() if count}
-    lines = [", ".join(f"{name}: {count:,}" for name, count in counts.items()) + "."]
-    if "days_early" in decisions and len(early := decisions["days_early"].dropna()):
-        lines.append(
-            f"Discoveries came {early.mean():.1f} days before their experiment's end on average "
-            f"(median {early.median():.1f}); {(early > 0).sum():,} of {len(early):,} came early."
-        )
-    return lines

@@ -12,6 +12,7 @@ import typer
 
 from alphainvest.cli import (
     ab,
+    experiments,
     files,
     flags,
     ledger,
@@ -32,7 +33,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (files, streams, ledger, rules, offline, ab, regression, screening, serve):
+for module in (
+    files,
+    streams,
+    ledger,
+    rules,
+    offline,
+    ab,
+    experiments,
+    regression,
+    screening,
+    serve,
+):
     app.add_typer(module.commands)
 
 

@@ -43,8 +43,12 @@ def _option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text)
 
 
+class OptionGroup:
+    """A dataclass of options that several commands take as one parameter."""
+
+
 @dataclasses.dataclass(frozen=True)
-class TableOptions:
+class TableOptions(OptionGroup):
     """How to read any table."""
 
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
@@ -165,21 +169,28 @@ def load_history(settings: dict[str, Any], context: Sequence[str]) -> dict[str, 
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's `TableOptions` or `HistoryOptions` parameter into options, listed last."""
+    """Turn each of a command's `OptionGroup` parameters into options, listed last."""
     parameters = dict(inspect.signature(command, eval_str=True).parameters)
-    name = next(n for n, p in parameters.items() if p.annotation in (TableOptions, HistoryOptions))
-    kind = parameters.pop(name).annotation
+    groups = {
+        name: parameters.pop(name).annotation
+        for name, parameter in list(parameters.items())
+        if OptionGroup in getattr(parameter.annotation, "__mro__", ())
+    }
     options = [
         inspect.Parameter(
             f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
         )
+        for kind in groups.values()
         for f in dataclasses.fields(kind)
     ]
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        chosen = kind(**{option.name: arguments.pop(option.name) for option in options})
-        command(**arguments, **{name: chosen})
+        chosen = {
+            name: kind(**{f.name: arguments.pop(f.name) for f in dataclasses.fields(kind)})
+            for name, kind in groups.items()
+        }
+        command(**arguments, **chosen)
 
     every = [*parameters.values(), *options]
     run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]

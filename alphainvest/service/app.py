@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 
 from alphainvest.errors import StorageError
-from alphainvest.service import dashboard, metrics, problems, routes
+from alphainvest.service import dashboard, experiments, metrics, problems, routes
 from alphainvest.service.gate import Gate
 from alphainvest.service.settings import PREFIX, Settings
 from alphainvest.service.workers import AppWorkers, Workers
@@ -44,7 +44,13 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers=dict.fromkeys((*problems.EXPECTED, Exception), problems.explain),
     )
-    for router in (routes.router, _operations, dashboard.frame, dashboard.router):
+    for router in (
+        routes.router,
+        experiments.router,
+        _operations,
+        dashboard.frame,
+        dashboard.router,
+    ):
         app.router.routes.extend(router.routes)
     app.state.workers, app.state.metrics = workers, metrics.Metrics(database)
     app.add_middleware(Gate, settings, PUBLIC, app.state.metrics.observe)

@@ -71,7 +71,7 @@ def look(test: Any, evidence: Any) -> Operation:
     """Look at a running test's data so far."""
     operation = finish(test, evidence)
     if operation.kind == INVALID:
-        return operation._replace(kind=ABANDON)
+        return operation._replace(kind=ABANDON, evidence=evidence)
     if "look" not in operation.detail:
         raise InputError(
             "peek needs a p-value that stays valid however often it is looked at; "

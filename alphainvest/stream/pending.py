@@ -20,6 +20,7 @@ from alphainvest.rules import Rule, Usage
 from alphainvest.stream import checked, plan
 from alphainvest.stream.accounts import Accounts, from_bytes, to_bytes
 from alphainvest.stream.events import (
+    CHANGE,
     CORRECTIONS,
     EXPERIMENT,
     HOLD,
@@ -146,6 +147,16 @@ class PendingWrite:
                 raise InputError(f"test {test!r} is in the side account, which takes no table")
         return self._apply(operations, known, False, progress)
 
+    def is_before_upgrade(self, event: Event) -> bool:
+        """Whether an event was stored while the stream had the meaning of format 1."""
+        if self.setup.first.format > 1:
+            return False
+        for number in range(self.tally.changes):
+            change = self.snapshot.note(note_step(CHANGE, number))
+            if load(change.detail)["format"] > 1:
+                return event.seq < change.seq
+        return True
+
     def stored_ids(self, spellings: dict[str, str]) -> dict[str, str]:
         """The ids that mean a test stored under another spelling. See `Snapshot.stored_ids`."""
         return self.snapshot.stored_ids(spellings) if self.tally.spellings else {}
@@ -178,7 +189,7 @@ class PendingWrite:
         self,
         name: str,
         action: str,
-        state: Mapping[str, Any],
+        state: Any,
         *,
         verdict: str,
         started_at: datetime,

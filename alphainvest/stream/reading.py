@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from alphainvest.inputs.values import check_count
 from alphainvest.records import Decision, Explanation, Progress, Status
-from alphainvest.stream import queries, transfer
+from alphainvest.stream import queries, routing, transfer
 from alphainvest.stream.ledger import Ledger
 from alphainvest.stream.search import Filter, pages_of_tests
 from alphainvest.stream.snapshot import StoredTest
@@ -39,7 +39,7 @@ class StreamReader:
         >>> stream.decision("exp-1").rejected
         True
         """
-        return queries.decision(self.ledger.begin(), id)
+        return routing.decision(self.ledger.begin(), id)
 
     def looks(self, id: str) -> list[dict[str, Any]]:
         """Every `peek` at a test: its time, p-value, e-value, size, design and totals.
@@ -50,7 +50,7 @@ class StreamReader:
         >>> stream.looks("exp-3")
         []
         """
-        return queries.looks(self.ledger.begin(), id)
+        return routing.looks(self.ledger.begin(), id)
 
     def explain(self, id: str) -> Explanation:
         """Why a test got its level. Print the answer to have it in words.
@@ -211,7 +211,9 @@ class StreamReader:
         5
         """
         now = self.ledger.begin()
-        return verify(now.setup, now.snapshot, progress)
+        count = verify(now.setup, now.snapshot, progress)
+        routing.verify_experiments(now)
+        return count
 
     def export(self, path: transfer.File, progress: Progress | None = None) -> None:
         """Write the whole stream, models included. See `import_stream` for an example.

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, ov
 from alphainvest.errors import AlphaInvestError, ConflictError, InputError
 from alphainvest.inputs.values import shown
 from alphainvest.records import Decision, Evidence, EvidenceGroup, Progress, Status, Ticket
-from alphainvest.stream import adjustments, checked, search
+from alphainvest.stream import adjustments, checked, routing, search
 from alphainvest.stream.awaitable import AwaitableStream, is_async
-from alphainvest.stream.events import ABANDON, CANCEL, RETRACT, decision, ticket
+from alphainvest.stream.events import ABANDON, CANCEL, RETRACT
 from alphainvest.stream.ledger import Ledger, Work
 from alphainvest.stream.operations import Operation
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.reading import StreamReader
-from alphainvest.stream.retries import refuse_ended
 from alphainvest.stream.snapshot import collector_paused
 from alphainvest_storage.schema import Event
 
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
     from sqlalchemy.orm import Session
 
+    from alphainvest.experiments import Experiment
     from alphainvest.inputs.guards import Trust
 
 P = ParamSpec("P")
@@ -123,6 +123,17 @@ class Stream(StreamReader):
             return AwaitableStream(connection, self, self.within)
         return Stream(self.ledger.within(connection))
 
+    def experiment(self, name: str) -> "Experiment":
+        """One experiment of this stream, to plan, start, look at and correct.
+
+        Args:
+            name: The experiment. It need not exist yet.
+
+        >>> stream.experiment("one-click").start(["B"], planned_size=80_000).verdict
+        'keep running'
+        """
+        return routing.experiment(self, name)
+
     @_sends
     def test(
         self,
@@ -161,8 +172,7 @@ class Stream(StreamReader):
             prior_weight=prior_weight,
             penalty_weight=penalty_weight,
         )
-        (event,) = self._apply([operation], new_test=operation.id)
-        return decision(event)
+        return self._decide(operation, new_test=operation.id)
 
     @_sends
     def start(
@@ -281,13 +291,13 @@ class Stream(StreamReader):
             raise InputError(f"older_than is {shown(older_than)}; give a timedelta, 0 or more")
         reason = f"running for over {older_than}"
 
-        def abandon(pending: PendingWrite) -> list[Event]:
+        def abandon(pending: PendingWrite) -> list[Decision]:
             latest_start = pending.now() - older_than // timedelta(microseconds=1)
             running = search.running_tests(pending.snapshot, limit=None, after=0)
             stale = [test.opening.test_id for test in running if test.opening.at <= latest_start]
-            return pending.apply([checked.give_up(ABANDON, test, reason) for test in stale])
+            return routing.decide(pending, [checked.give_up(ABANDON, it, reason) for it in stale])
 
-        return list(map(decision, self.ledger.write(abandon, quick=False)))
+        return self.ledger.write(abandon, quick=False)
 
     @_sends
     def start_group(
@@ -345,13 +355,12 @@ class Stream(StreamReader):
         # A fit's order is its method's own.
         objection = None if isinstance(evidence, EvidenceGroup) else checked.objection(ends, trust)
 
-        def decide(pending: PendingWrite) -> list[Event]:
+        def decide(pending: PendingWrite) -> list[Decision]:
             if objection and len(pending.snapshot.tests(end.id for end in ends)) < len(ends):
                 raise objection
-            return pending.apply(starts + ends)
+            return routing.decide_group(pending, starts, ends, getattr(evidence, "guardrails", ()))
 
-        answers = self.ledger.write(decide, quick=2 * len(ends) <= QUICK_OPERATIONS)
-        return list(map(decision, answers[len(starts) :]))
+        return self.ledger.write(decide, quick=2 * len(ends) <= QUICK_OPERATIONS)
 
     @_sends
     def test_many(
@@ -408,7 +417,7 @@ class Stream(StreamReader):
             with suppress(InputError, ConflictError):  # nothing was stored, so each goes alone
                 operations = [checked.whole(**call) for call in calls]
                 if len({operation.id for operation in operations}) == len(operations):
-                    return list(map(decision, self._apply(operations)))
+                    return [*self._decide_all(operations)]
         answers: list[Decision | AlphaInvestError] = []
         for call in calls:
             try:
@@ -456,22 +465,18 @@ class Stream(StreamReader):
         """
         return self._adjust(adjustments.upgrade)
 
-    def _apply(self, operations: list[Operation], new_test: str | None = None) -> list[Event]:
+    def _decide_all(
+        self, operations: list[Operation], new_test: str | None = None
+    ) -> list[Decision]:
         quick = len(operations) <= QUICK_OPERATIONS
-        return self.ledger.write(lambda pending: pending.apply(operations), quick, new_test)
+        return self.ledger.write(lambda it: routing.decide(it, operations), quick, new_test)
 
-    def _decide(self, operation: Operation) -> Decision:
-        (event,) = self._apply([operation])
-        return decision(event)
+    def _decide(self, operation: Operation, new_test: str | None = None) -> Decision:
+        return self._decide_all([operation], new_test)[0]
 
     def _start(self, operations: list[Operation], new_test: str | None = None) -> list[Ticket]:
-        def start(pending: PendingWrite) -> list[Event]:
-            if pending.settings.format > 1:
-                refuse_ended(pending.snapshot.tests(operation.id for operation in operations))
-            return pending.apply(operations)
-
         quick = len(operations) <= QUICK_OPERATIONS
-        return list(map(ticket, self.ledger.write(start, quick, new_test)))
+        return self.ledger.write(lambda it: routing.start(it, operations), quick, new_test)
 
     def _adjust(self, work: Work[None]) -> Status:
         self.ledger.write(work)

@@ -11,6 +11,7 @@ from tests.inputs.test_exports import GROWTHBOOK, STATSIG
 from tests.shared import shared
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+WITH_A_MISMATCH = Path(__file__).parents[1] / "experiments" / "stored" / "arms.csv"
 ARMS, LOOKS = EXAMPLES / "simulated_ab_arms.csv", EXAMPLES / "simulated_ab_looks.csv"
 
 
@@ -25,9 +26,9 @@ def run(cli):
 
 
 def test_a_table_for_people(cli):
-    out = cli("ab", ARMS, "--split", "50:50", "--rule", "paced", "--out", "all.csv").stdout
-    assert "not tested: experiment 'upsell', metric 'conversions': sample-ratio mismatch" in out
-    assert "gain" in next(line for line in out.splitlines() if line.startswith("one-click"))
+    done = cli("ab", WITH_A_MISMATCH, "--split", "50:50", "--rule", "paced", "--out", "all.csv")
+    assert (done.returncode, done.stderr[:38]) == (0, "problem: upsell: sample-ratio mismatch")
+    assert "one-click: Ship treatment: treatment improves conversions (+18.8%)." in done.stdout
     assert len(pd.read_csv("all.csv")) == 8
     assert not Path("alphainvest.db").exists()
 
@@ -45,7 +46,7 @@ def test_changed_results_are_a_conflict(run, cli):
     run(ARMS, "--stream", "s")
     pd.read_csv(ARMS).eval("conversions = conversions + 9").to_csv("later.csv", index=False)
     done = cli("ab", "later.csv", "--stream", "s")
-    assert done.returncode == 1
+    assert done.returncode == 3
     assert "one-click/conversions/treatment" in done.stderr
 
 
@@ -63,7 +64,7 @@ def test_options_for_unit_rows(run):
     expected = [
         ab.cuped((a.revenue, a.before), (b.revenue, b.before), **side),
         ab.ratio((a.orders, a.sessions), (b.orders, b.sessions), **side),
-        ab.rank(a.orders, b.orders),
+        ab.rank(a.orders, b.orders, alternative="less"),
     ]
     assert found.p_value.tolist() == pytest.approx([e.p_value for e in expected])
 

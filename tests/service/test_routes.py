@@ -110,7 +110,7 @@ def test_a_planned_test_is_peeked_at_until_it_crosses(remote):
     assert look(2000, 210).json()["status"] == "running"
     problem(look(3000, 310, size + 1), 409)
     problem(remote.post("finish", id="x", p_value=1e-9), 409)
-    assert look(8000, 1200).json()["direction"] == "gain"
+    assert look(8000, 1000).json()["direction"] == "gain"
     assert [each["size"] for each in remote.read("looks", id="x")] == [4000, 16_000]
 
 

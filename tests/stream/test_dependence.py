@@ -88,7 +88,8 @@ def test_a_decision_has_the_interval_at_its_own_level(opener):
     assert [each.direction for each in answers] == ["gain", "harm", None, "gain", None]
     assert (answers[-1].status, answers[-1].rejected) == ("invalid", False)
     for each in answers[:-1]:
-        assert each.rejected == (each.interval[0] > 0 or each.interval[1] < 0)
+        assert (each.group, each.rejected) == ("g", each.direction == "gain")
+        assert bool(each.direction) == (each.interval[0] > 0 or each.interval[1] < 0)
 
 
 def test_an_open_ended_interval_survives_the_ledger(opener):

@@ -112,4 +112,5 @@ def test_experiments_are_found_by_their_latest_event(opener):
     snapshot = stream.ledger.begin().snapshot
     assert search.verdict_counts(snapshot) == {"keep running": 3, "ship": 1}
     assert snapshot.experiments(["a1", "a2", "c"])["a1"] == snapshot.experiment_log("a1")[1]
-    stream.verify()
+    with pytest.raises(ai.VerificationError, match="holds no state"):
+        stream.verify()  # the log and its index are sound, but these states are made up

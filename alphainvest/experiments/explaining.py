@@ -1,0 +1,124 @@
+"""Why an experiment has its verdict, for someone who has never heard of alpha-wealth."""
+
+from typing import TYPE_CHECKING
+
+from scipy import special
+
+from alphainvest.experiments import scoring, verdicts
+from alphainvest.experiments.state import State, Test, opened
+from alphainvest.records import Explanation
+
+if TYPE_CHECKING:
+    from alphainvest.stream import Stream
+
+_POWER_Z = 0.8416
+"""A true score this far above the line crosses it 4 times in 5."""
+_HOPELESS_Z = 0.5
+
+
+def explain(stream: "Stream", state: State, stakes: bool) -> Explanation:
+    """The verdict's reasons, arm by arm. With `stakes`, the rule's own account of each level."""
+    lines = [verdicts.summary_of(state)]
+    for primary, *rest in state.arms():
+        lines += _arm(primary)
+        lines += [_beside(test) for test in rest if test.last is not None]
+    first = state.primaries[0]
+    if first.level is not None and any(test.outcome != "win" for test in state.primaries):
+        lines.append(
+            f"The bar comes from the stream's target, that on average at most {stream.alpha:.3g} "
+            "of its wins are false. Most ideas change nothing, so testing each at "
+            f"{stream.alpha:.3g} would let far more than that share through. Each win makes room "
+            "for higher levels later."
+        )
+    if state.restated:
+        lines.append(
+            f"The totals were restated ({'; '.join(state.restated)}), which left "
+            f"{first.unspent:.1%} of the level for the looks since."
+        )
+    if not stakes or not first.started:
+        return Explanation(state.name, first.level or 0.0, {}, {}, tuple(lines))
+    accounts = [stream.explain(test.id) for test in state.primaries if test.started]
+    lines += [line for account in accounts for line in account.lines]
+    factors, features = accounts[0].factors, accounts[0].features
+    return Explanation(state.name, first.level or 0.0, factors, features, tuple(lines))
+
+
+def _arm(test: Test) -> list[str]:
+    name = verdicts.name_of(test)
+    name = name[0].upper() + name[1:] if name.startswith("the ") else name
+    if test.level is None:
+        return []
+    if test.last is None:
+        return [f"{name} needs a one-sided p-value of {test.level:.2g} or less to win."]
+    if test.across:
+        return [
+            f"That all arms are alike has p = {test.p_value or 1:.2g}; a win needs "
+            f"{test.level:.2g} or less."
+        ]
+    z = scoring.score(test, test.last)
+    one_sided = float(special.ndtr(-z))
+    two_sided = 2 * min(one_sided, 1 - one_sided)
+    lines = [
+        f"{name} changed {verdicts.change_of(test)}{_interval(test)}. Seen alone, a gain has a "
+        f"one-sided p-value of {one_sided:.2g} (two-sided, {two_sided:.2g})."
+    ]
+    if test.outcome in ("running", "win", "no win", "stopped"):
+        lines.append(_bar(test))
+    if test.running and test.win_chance is not None and test.more_units is not None:
+        lines.append(
+            f"If it goes on, it has {verdicts.chance_in_words(test.win_chance)} chance of a win, "
+            f"and will probably end within about {_rounded(test.more_units)} more units."
+        )
+    if test.outcome in ("running", "no win", "stopped"):
+        lines += _traffic(test, z)
+    return lines
+
+
+def _bar(test: Test) -> str:
+    words = f"Its level is {test.level:.2g}"
+    if test.plan is None or test.win_z is None:
+        return f"{words}: a win needs a one-sided p-value of that or less."
+    needed = float(special.ndtr(-test.win_z))
+    words += (
+        f", shared among its looks. At {test.progress:.0%} of its plan a win needs a one-sided "
+        f"p-value of {needed:.2g} or less"
+    )
+    return f"{words}, and the plan's minimum size and days." if test.running else f"{words}."
+
+
+def _traffic(test: Test, z: float) -> list[str]:
+    """What it would take to show the measured effect, if that is the true one."""
+    assert test.last is not None
+    if z < _HOPELESS_Z or not test.level:
+        return ["The data show next to no gain, so more traffic is unlikely to make it a win."]
+    multiple = ((_POWER_Z - float(special.ndtri(test.level))) / z) ** 2
+    units = test.last.units
+    size = f"{multiple:.1f} times the traffic"
+    if units == units:
+        size = f"about {_rounded(multiple * units)} units, {multiple:.1f} times as many as it has"
+    if test.running:
+        return [f"If the true gain is as measured, a 4 in 5 chance of a win takes {size}."] * (
+            multiple > 1
+        )
+    return [
+        f"To settle it, restart it on new units. If the true gain is as measured, a 4 in 5 chance "
+        f"of a win at this level takes {size}; a near miss tends to overstate its gain."
+    ]
+
+
+def _beside(test: Test) -> str:
+    subject = f"{verdicts.change_of(test)} in {verdicts.name_of(test)}{_interval(test)}"
+    if test.role == "guardrail":
+        found = "is breached" if test.outcome == "breached" else "shows no clear harm"
+        return f"The guardrail {subject} {found}."
+    found = {"gain": "a clear gain", "harm": "a clear harm"}.get(test.outcome, "no clear change")
+    return f"The metric {subject} shows {found}; only the primary metric can win."
+
+
+def _interval(test: Test) -> str:
+    ends = opened(test.interval)
+    return "" if ends is None else f", by between {ends[0]:+.3g} and {ends[1]:+.3g}"
+
+
+def _rounded(units: float) -> str:
+    return f"{float(f'{units:.2g}'):,.0f}"

@@ -1,0 +1,312 @@
+"""Hold data against an experiment's design: make its tests, name them, and find conflicts."""
+
+import math
+from dataclasses import replace
+from typing import NoReturn
+
+from alphainvest.errors import ConflictError, InputError, LimitError
+from alphainvest.experiments.design import MAX_TESTS, UNNAMED, Design
+from alphainvest.experiments.readings import Data, Reading, Series
+from alphainvest.experiments.records import Role
+from alphainvest.experiments.state import State, Test
+from alphainvest.stopping import Plan
+from alphainvest.wording import argument, listed, shown
+
+Matched = dict[str, Series]
+"""Each test's series, by the test's id."""
+
+_SMALLEST_PLAN = 4.0
+
+
+def declared_tests(state: State) -> list[Test]:
+    """An experiment's tests as its design describes them, before any data."""
+    arms = state.design.arms or [UNNAMED]
+    roles = _roles(state.design)
+    return [declared_test(state, metric, arm, role) for metric, role in roles for arm in arms]
+
+
+def declared_test(state: State, metric: str, arm: str, role: Role) -> Test:
+    """One test as the design describes it."""
+    design = state.design
+    return Test(
+        state.id_of(metric, arm),
+        arm,
+        metric,
+        role,
+        control=design.control,
+        side=-1 if metric in design.lower_is_better else 1,
+        margin=design.margin_of(metric),
+        share=design.share_of(arm, design.control or "control"),
+        plan=design.plan(),
+    )
+
+
+def match(state: State, data: Data, may_guess: bool = False) -> tuple[Matched, list[str]]:
+    """Find each test's series. Until a look has counted, the data may complete the design.
+
+    Args:
+        may_guess: Whether looks with no plan may be taken for a finished history.
+
+    Returns:
+        The series, and conflicts that leave the other arms free to go on.
+
+    Raises:
+        ConflictError: The data contradict the design.
+        InputError: The experiment could not know when it ends.
+    """
+    by_name = _by_name(state, data)
+    conflicts = _add_tests(state, by_name)
+    metrics = dict.fromkeys(test.metric for test in state.tests)
+    sent = dict.fromkeys(metric for metric, _ in by_name)
+    if not metrics.keys() & sent.keys():
+        if not metrics:
+            raise InputError(f"experiment {shown(state.name)} has only guardrails, and no metric")
+        _conflict(state, f"is on {listed([*metrics])}, but now comes with {listed([*sent])}")
+    shift = _shift(state, data)
+    matched = {}
+    for test in state.tests:
+        series = by_name.get((test.metric, test.arm))
+        if series is None:
+            continue
+        series = _as_designed(test, series, by_name)
+        series = _of_this_run(state, _shifted(series, shift), data)
+        if series.readings:
+            matched[test.id] = series
+    for primary, *rest in state.arms():
+        if (series := matched.get(primary.id)) is not None and primary.running:
+            _settle_plan(state, primary, series, data, shift, may_guess)
+            _check_added_arm(primary, series, matched, state)
+        for test in rest:
+            test.plan = primary.plan
+    if state.first_day is None and not state.launched:
+        days = [series.readings[0].day for series in matched.values()]
+        state.first_day = min((day for day in days if day == day), default=None)
+    return matched, conflicts
+
+
+def _roles(design: Design) -> list[tuple[str, Role]]:
+    roles: list[tuple[str, Role]] = [(design.primary, "primary")]
+    roles += [(metric, "other") for metric in design.other_metrics]
+    roles += [(metric, "guardrail") for metric in design.guardrails]
+    return roles
+
+
+def _by_name(state: State, data: Data) -> dict[tuple[str, str], Series]:
+    """The series by metric and arm, after each side has taken the names that only the other has."""
+    if len(data.series) > MAX_TESTS:
+        raise LimitError(f"an experiment has at most {MAX_TESTS:,} arms times metrics")
+    if not state.tests:
+        return {(series.metric, series.arm): series for series in data.series}
+    first = state.primaries[0]
+    roles = {test.metric: test.role for test in state.tests if test.role != "primary"}
+    free = [series for series in data.series if not series.guardrail and series.metric not in roles]
+    arms = list(dict.fromkeys(series.arm for series in data.series))
+    if first.metric == UNNAMED and free:
+        for test in state.primaries:
+            test.metric = free[0].metric
+    if first.arm == UNNAMED:
+        if len(arms) > 1 and state.launched:
+            _conflict(state, f"has had looks at one arm, but now comes with {len(arms)}")
+        for test in state.tests:
+            test.arm = arms[0]
+    elif arms == [UNNAMED] and len(state.primaries) > 1:
+        raise InputError(f"experiment {shown(state.name)} has several arms; give each its name")
+    return {
+        (series.metric or first.metric, series.arm or first.arm): series for series in data.series
+    }
+
+
+def _add_tests(state: State, by_name: dict[tuple[str, str], Series]) -> list[str]:
+    """Give a test to each series that has none, if that is not a choice made on the data."""
+    tested = {(test.metric, test.arm) for test in state.tests}
+    if tested.issuperset(by_name):
+        return []
+    roles = {test.metric: test.role for test in state.tests}
+    arms = {test.arm for test in state.primaries}
+    controls = {test.control for test in state.tests}
+    launched, conflicts = state.launched, {}
+    for (metric, arm), series in by_name.items():
+        if (metric, arm) in tested or arm in controls:
+            continue
+        role = roles.get(metric) or _role_of_new(series, roles, state)
+        if role is None:
+            continue
+        if role == "primary" and launched and not _was_there_at_launch(state, series):
+            conflicts[arm] = (
+                f"experiment {shown(state.name)} has no arm {shown(arm)}, so its rows were left "
+                "out; add the arm to the experiment, with a control of its own"
+            )
+            continue
+        if role != "primary" and arm not in arms:
+            continue
+        roles[metric] = role
+        arms.add(arm)
+        test = declared_test(state, metric, arm, role)
+        if state.tests and (like := _like(state, metric)) is not None:
+            test.side, test.margin = like.side, like.margin
+        state.tests.append(test)
+    return list(conflicts.values())
+
+
+def _role_of_new(series: Series, roles: dict[str, Role], state: State) -> Role | None:
+    """A guardrail can only veto, so it may come at any time. A metric must come at the start."""
+    if series.guardrail:
+        return "guardrail"
+    if not roles:
+        return "primary"
+    return None if state.launched or state.design.metric else "other"
+
+
+def _like(state: State, metric: str) -> Test | None:
+    return next((test for test in state.tests if test.metric == metric), None)
+
+
+def _was_there_at_launch(state: State, series: Series) -> bool:
+    """Whether an arm's first rows were only late. Its level must not depend on its siblings."""
+    if state.first_day is None or not series.readings:
+        return False
+    in_time = series.readings[0].day <= state.first_day
+    return in_time and all(test.running for test in state.primaries)
+
+
+def _as_designed(test: Test, series: Series, by_name: dict[tuple[str, str], Series]) -> Series:
+    """The series for the test's own question. What the data leave unsaid, the design settles."""
+    if test.last is None and test.running:
+        test.side = -1 if series.lower_is_better else test.side
+        test.margin = test.margin or series.margin
+        test.across = series.across
+        test.can_win = series.sign in (0, test.side)
+        test.context = test.context if test.started else series.context
+        if not test.added:
+            test.control = test.control or series.control
+    if not test.running:
+        changed = series.margin != test.margin or test.added
+        return _recompared(test, series, by_name) if changed and series.against else series
+    if series.lower_is_better and test.side > 0:
+        _changed(test, "higher as better", "lower as better")
+    if series.margin not in (0, test.margin):
+        _changed(test, f"the margin {test.margin:g}", f"{series.margin:g}")
+    other_control = series.control not in (None, test.control) and test.control is not None
+    if series.margin == test.margin and not other_control:
+        return series
+    if series.against is None:
+        _changed(test, "another margin or control", "a platform's own test")
+    return _recompared(test, series, by_name)
+
+
+def _recompared(test: Test, series: Series, by_name: dict[tuple[str, str], Series]) -> Series:
+    assert series.against is not None
+    control = by_name.get((test.metric, test.control or UNNAMED))
+    if control is None and series.control not in (None, test.control) and test.running:
+        if not test.added:
+            _changed(test, f"the control {shown(test.control)}", shown(series.control))
+        return replace(series, readings=[])
+    return series.against(control, test.margin)
+
+
+def _shift(state: State, data: Data) -> float:
+    """What to add to the data's days. A table of today's rows alone counts them from yesterday."""
+    if data.origin is None:
+        return 0.0
+    if state.origin is None:
+        state.origin, state.dated = data.origin, data.dated
+    return data.origin - state.origin
+
+
+def _shifted(series: Series, shift: float) -> Series:
+    if not shift:
+        return series
+    readings = [replace(reading, day=reading.day + shift) for reading in series.readings]
+    return replace(series, readings=readings)
+
+
+def _of_this_run(state: State, series: Series, data: Data) -> Series:
+    """After a restart, only the looks since, with their days counted from it."""
+    if state.earlier is None:
+        return series
+    last = state.earlier.last
+    cut = last.day
+    if state.earlier.origin is not None and state.origin is not None:
+        cut += state.earlier.origin - state.origin
+    if not data.history or not cut > 0:
+        return replace(
+            series, readings=[each for each in series.readings if not each.repeats(last)]
+        )
+    state.offset = cut
+    readings = [replace(each, day=each.day - cut) for each in series.readings if each.day > cut]
+    if readings and not state.launched and readings[0].units > last.units:
+        _conflict(
+            state,
+            f"was restarted at {last.units:,.0f} units, and its next look has "
+            f"{readings[0].units:,.0f}; count only the units since the restart, or send them "
+            "under a new name",
+        )
+    return replace(series, readings=readings)
+
+
+def _settle_plan(
+    state: State, test: Test, series: Series, data: Data, shift: float, may_guess: bool
+) -> None:
+    """A plan is fixed by the first look that counts."""
+    size = series.planned_size
+    if test.plan is not None and (test.last is not None or state.design.plan() is not None):
+        cut_short = data.ended and state.design.plan() is None
+        if size not in (None, test.plan.size) and not test.added and not cut_short:
+            planned = "no size" if test.plan.size is None else f"{test.plan.size:,.0f} units"
+            _changed(test, f"a plan of {planned}", f"{size or 0:,.0f}")
+        return
+    if not data.looks:
+        return
+    days = None if data.end_day is None else data.end_day + shift - state.offset
+    if data.ended or (size is None and days is None and may_guess):
+        test.plan = _plan_of_history(state.design, series.readings, size)
+    elif size is None and days is None:
+        raise InputError(
+            f"experiment {shown(state.name)} has no plan, and a decision is for good; give "
+            f"{argument('planned_size')}, or {argument('ended', True)} if these are its last totals"
+        )
+    elif days is None:
+        test.plan = state.design.plan(size)
+    else:
+        # An end date leaves no time beyond it.
+        design = state.design if size else replace(state.design, longest=1.0)
+        test.plan = design.plan(size, max(days, 1e-9) / design.longest)
+
+
+def _plan_of_history(design: Design, readings: list[Reading], size: float | None) -> Plan | None:
+    """An experiment that arrives ended is taken at its word: its last look was its planned end."""
+    reached = max((each.units for each in readings if each.units == each.units), default=0.0)
+    reached = max(reached, _SMALLEST_PLAN)
+    if size is None and len(readings) == 1:
+        return None
+    size = min(size or math.inf, reached)
+    longest = min(design.longest, reached / size)
+    last_day = max((each.day for each in readings if each.day == each.day), default=0.0)
+    min_size = design.min_size and min(design.min_size, size)
+    min_days = min(design.min_days, last_day)
+    return replace(design, longest=longest, min_size=min_size, min_days=min_days).plan(size)
+
+
+def _check_added_arm(test: Test, series: Series, matched: Matched, state: State) -> None:
+    """An added arm's control may hold no unit that anybody had seen."""
+    first = matched.get(state.primaries[0].id)
+    if not test.added or test.last is not None or first is None:
+        return
+    own, whole = series.readings[-1], first.readings[-1]
+    if own.control_units == whole.control_units:
+        _conflict(
+            state,
+            f"has as many units in {shown(test.control)} as in its first control; that must hold "
+            f"only the units since arm {shown(test.arm)} was added",
+        )
+
+
+def _changed(test: Test, stored: str, sent: str) -> NoReturn:
+    raise ConflictError(
+        f"test {shown(test.id)} has {stored}, but now comes with {sent}; a design that changes "
+        "between looks voids the result, so send it as it was, or restart the experiment"
+    )
+
+
+def _conflict(state: State, problem: str) -> NoReturn:
+    raise ConflictError(f"experiment {shown(state.name)} {problem}")

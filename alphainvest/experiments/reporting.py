@@ -1,0 +1,202 @@
+"""The table that `decide` returns: a row for each arm and metric."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from alphainvest import worth
+from alphainvest.experiments import listing, verdicts
+from alphainvest.experiments.readings import NO_READING, Reading
+from alphainvest.experiments.sources import OWN_CONTEXT, Scheduled
+from alphainvest.experiments.state import State, Test, opened
+from alphainvest.stream import queries
+from alphainvest.stream.pending import PendingWrite
+
+COLUMNS = {
+    "id": "str",
+    "experiment": "str",
+    "metric": "str",
+    "arm": "str",
+    "control": "str",
+    "role": "str",
+    "verdict": "str",
+    "outcome": "str",
+    "status": "str",
+    "rejected": "bool",
+    "direction": "str",
+    "best_arm": "str",
+    "look": "float64",
+    "units": "Int64",
+    "planned_size": "float64",
+    "progress": "float64",
+    "baseline": "float64",
+    "effect": "float64",
+    "relative_effect": "float64",
+    "std_error": "float64",
+    "low": "float64",
+    "high": "float64",
+    "margin": "float64",
+    "higher_is_better": "boolean",
+    "p_value": "float64",
+    "level": "float64",
+    "wealth": "float64",
+    "method": "str",
+    "win_chance": "float64",
+    "more_units": "float64",
+    "days_early": "float64",
+    "expected_effect": "float64",
+    "chance_real": "float64",
+    "reason": "str",
+}
+"""Each column's type, in their order. They are the same for every table."""
+
+_DIRECTIONS = {"win": "gain", "gain": "gain", "harm": "harm", "breached": "harm"}
+_GIVEN_UP = ("abandoned", "cancelled", "retracted")
+
+
+def report(
+    pending: PendingWrite, states: list[State], table: list[Scheduled], problems: Mapping[str, str]
+) -> pd.DataFrame:
+    """The rows of some experiments. The stream's others help to estimate their effects."""
+    ends = {
+        (each.name, series.metric, series.arm): series.readings
+        for each in table
+        for series in each.data.series
+    }
+    rows = []
+    for state in states:
+        verdict = verdicts.advice(state)
+        for test in state.tests:
+            readings = ends.get((state.name, test.metric, test.arm), [])
+            rows.append(_row(state, test, verdict, _days_early(test, readings)))
+    frame = typed(pd.DataFrame(rows, columns=list(COLUMNS)))
+    notes = _add_worth(frame, states, listing.other_states(pending, states))
+    frame.attrs = about(pending) | {
+        "verdicts": {state.name: verdicts.summary_of(state) for state in states},
+        "problems": dict(problems),
+        "traffic": _traffic(states),
+        "notes": notes,
+    }
+    return frame
+
+
+def typed(frame: pd.DataFrame) -> pd.DataFrame:
+    """With all the columns, in order, each of its type."""
+    return frame.reindex(columns=list(COLUMNS)).astype(COLUMNS)
+
+
+def about(pending: PendingWrite) -> dict[Any, Any]:
+    """What holds for a stream, and the other attributes of a table that has nothing to add."""
+    status = queries.status(pending)
+    facts = {"rule": status.rule, "alpha": status.alpha, "guarantee": status.guarantee}
+    return facts | {"verdicts": {}, "problems": {}, "traffic": None, "notes": []}
+
+
+def _row(state: State, test: Test, verdict: str, days_early: float) -> tuple[Any, ...]:
+    last = test.last or NO_READING
+    low, high = opened(test.interval) or (math.nan, math.nan)
+    ranking = test.ranking
+    return (
+        test.id,
+        state.name,
+        test.metric,
+        ranking.leader if ranking else test.arm,
+        ranking.runner_up if ranking else test.control,
+        test.role,
+        verdict,
+        test.outcome,
+        _status(test),
+        test.outcome == "win",
+        None if test.across else _DIRECTIONS.get(test.outcome),
+        verdicts.best_arm(test),
+        last.day,
+        round(last.units) if last.units > 0 else None,
+        test.plan and test.plan.size,
+        test.progress,
+        last.baseline,
+        last.effect,
+        last.relative_effect,
+        last.std_error,
+        low,
+        high,
+        test.margin,
+        test.side > 0,
+        test.p_value,
+        test.level,
+        test.wealth,
+        test.method or None,
+        test.win_chance,
+        test.more_units,
+        days_early,
+        None,
+        None,
+        test.reason,
+    )
+
+
+def _status(test: Test) -> str:
+    if test.role == "guardrail":
+        return "guardrail"
+    if test.running:
+        return "invalid" if test.troubled and test.plan is None else "running"
+    return test.outcome if test.outcome in _GIVEN_UP else "finished"
+
+
+def _days_early(test: Test, readings: list[Reading]) -> float:
+    """For a win, how long before the table's look at the planned size, if it has one."""
+    if test.outcome != "win" or test.last is None or test.plan is None or test.plan.size is None:
+        return math.nan
+    at_plan = (reading.day for reading in readings if reading.units >= test.plan.size)
+    return next(at_plan, math.nan) - test.last.day
+
+
+def _traffic(states: list[State]) -> dict[str, int] | None:
+    """The units that ended experiments used, and would have used by running to their plans."""
+    used = planned = 0.0
+    for state in states:
+        arms = [
+            (test.last, test.plan.size / test.last.units)
+            for test in state.primaries
+            if test.plan and test.plan.size and test.last and test.last.units > 0
+        ]
+        if arms and not state.running:
+            # A control runs as long as any of its arms.
+            used += sum(last.treatment_units for last, _ in arms)
+            used += max(last.control_units for last, _ in arms)
+            planned += sum(last.treatment_units * scale for last, scale in arms)
+            planned += max(last.control_units * scale for last, scale in arms)
+    return {"used": round(used), "planned": round(planned)} if planned else None
+
+
+def _add_worth(frame: pd.DataFrame, states: list[State], others: list[State]) -> list[str]:
+    """Fill in the expected effects. Returns a note if there are too few tests to learn from."""
+    pairs = [(state, test) for state in (*states, *others) for test in state.tests]
+    if not pairs:
+        return []
+    readings = [
+        test.last if test.last and test.started and test.outcome != "retracted" else NO_READING
+        for _, test in pairs
+    ]
+    context = [
+        {key: value for key, value in test.context.items() if key not in OWN_CONTEXT}
+        | dict(state.design.context)
+        for state, test in pairs
+    ]
+    estimates = worth.estimate(
+        [reading.effect for reading in readings],
+        [reading.std_error for reading in readings],
+        context=pd.DataFrame(context, index=range(len(pairs))),
+        metric=[test.metric for _, test in pairs],
+        group=[state.name for state, _ in pairs],
+        progress=[math.nan if test.progress is None else test.progress for _, test in pairs],
+        higher_is_better=[test.side > 0 for _, test in pairs],
+        baseline=[reading.baseline for reading in readings],
+        null_value=[test.margin for _, test in pairs],
+    )
+    found = estimates.at(np.arange(len(frame)))
+    for name in ("expected_effect", "chance_real"):
+        frame[name] = found[name].to_numpy()
+    return [estimates.note] if estimates.note else []

@@ -1,0 +1,240 @@
+"""Decide a table of experiments, or of their daily looks, in time order and as one write."""
+
+import heapq
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from alphainvest.ab.results import Results
+from alphainvest.errors import ConflictError, InputError
+from alphainvest.experiments import looking, released, reporting, sources, verdicts
+from alphainvest.experiments.design import Design, checked_design, checked_number
+from alphainvest.experiments.sources import Scheduled
+from alphainvest.experiments.state import State
+from alphainvest.experiments.steps import Ending
+from alphainvest.experiments.writer import Writer
+from alphainvest.inputs.values import check_name
+from alphainvest.records import Progress
+from alphainvest.stream import Stream, open_stream
+from alphainvest.wording import argument, listed, shown
+
+
+def decide(
+    results: Results,
+    stream: Stream | None = None,
+    *,
+    longest: float = 1.0,
+    win_worth: float | None = None,
+    min_size: float | None = None,
+    min_days: float = 0.0,
+    stagger: float = 7.0,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Take each experiment's new data. It is safe to run again, also on a table that has grown.
+
+    One experiment's conflict or bad data holds up no other: see `attrs["problems"]`.
+
+    Args:
+        results: From `ab.analyse`.
+        stream: Where the experiments are kept. With none, nothing is stored.
+        longest: A promising arm may run to this multiple of its plan. Like the next three, it
+            is for experiments that are new: a running one keeps what it began with.
+        win_worth: What one real win is worth, in planned experiments' traffic. With it, an arm
+            ends when going on is not worth the traffic.
+        min_size: No arm wins or is stopped with fewer units than this.
+        min_days: No arm wins or is stopped before this day.
+        stagger: Days between the starts of experiments that have looks but no start time.
+        progress: Called with how many experiments are done, and how many there are.
+        settings: With no stream, the rule and its options, as for `open_stream`.
+
+    Returns:
+        A row for each arm and metric, at the look that decided it or at its latest.
+        docs/experiments.md describes the columns. `attrs` has the `rule`, `alpha`, `guarantee`,
+        each experiment's `verdicts`, the `problems` by experiment, the `traffic`, and `notes`.
+
+    Raises:
+        InputError: Or `ConflictError`, if no experiment of the table could be taken.
+
+    >>> from alphainvest import ab
+    >>> arms = {"arm": ["A", "B"], "users": [9000, 9000], "conversions": [400, 560]}
+    >>> decide(ab.analyse(arms), rule="paced").verdict.tolist()
+    ['ship']
+    """
+    if not isinstance(results, Results):
+        raise InputError(f"decide takes the result of ab.analyse, not a {type(results).__name__}")
+    if stream is not None and not isinstance(stream, Stream):
+        raise InputError(f"stream is {shown(stream)}; give one from open_stream, or rule=")
+    if stream is not None:
+        stream.ledger.forget_unsent()  # only a write that succeeds creates the stream
+    if stream is not None and settings:
+        raise InputError(f"the stream has its own settings, so {next(iter(settings))} cannot apply")
+    if checked_number(stagger, "stagger") < 0:
+        raise InputError(f"stagger is {stagger}; it must be 0 days or more")
+    stopping = {"longest": longest, "win_worth": win_worth, "min_size": min_size}
+    design = checked_design(stopping | {"min_days": min_days})
+    job = _Job(results, list(sources.of_results(results)), design, stagger, progress)
+    if stream is None:
+        with open_stream("experiments", "sqlite://", **settings) as scratch:
+            scratch.ledger.forget_unsent()
+            return _Run(job, Writer(scratch.ledger.begin(may_fit=True)), may_guess=True).report()
+    now = stream.ledger.begin()
+    if now.settings.format < 2:
+        if design != checked_design({}):
+            raise ConflictError(
+                f"stream {shown(stream.name)} was stored by release 0.1, whose tests have no "
+                "stopping options; upgrade it first"
+            )
+        results.refuse_guesses()
+        return released.decide(results, stream, stagger, progress)
+    # Whether an experiment has a plan is settled for each, as the stream may know it.
+    guesses = {name: guess for name, guess in results.guesses.items() if name != "ended"}
+    replace(results, guesses=guesses).refuse_guesses()
+    earlier = released.begun_before_upgrade(now, job.table)
+    old = released.decide(results, stream, stagger, None, earlier) if earlier else None
+    job = replace(job, table=[each for each in job.table if each.name not in earlier])
+    report = stream.ledger.write(lambda pending: _Run(job, Writer(pending)).report(), quick=False)
+    if old is None:
+        return report
+    whole = pd.concat([old, report], ignore_index=True)
+    whole.attrs = report.attrs
+    return whole
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One call of `decide`."""
+
+    results: Results
+    table: list[Scheduled]
+    design: Design
+    stagger: float
+    progress: Progress | None
+
+
+@dataclass
+class _Run:
+    """A job's pass over its table. Endings wait in `due` for the starts that come first."""
+
+    job: _Job
+    writer: Writer
+    may_guess: bool = False
+    problems: dict[str, str] = field(default_factory=dict)
+    states: list[State] = field(default_factory=list)
+    due: list[tuple[float, int, Ending]] = field(default_factory=list)
+    count: int = 0
+    passed_over: list[str] = field(default_factory=list)
+
+    def report(self) -> pd.DataFrame:
+        self.problems |= self.job.results.problems
+        self._take_all()
+        found = reporting.report(self.writer.pending, self.states, self.job.table, self.problems)
+        found.attrs["notes"][:0] = self._notes()
+        return found
+
+    def _notes(self) -> list[str]:
+        results = self.job.results
+        notes = list(results.notes)
+        if self.may_guess:
+            guesses = {name: guess for name, guess in results.guesses.items() if name != "name"}
+            notes += [
+                f"assumed that {guess}; see {argument(name)}" for name, guess in guesses.items()
+            ]
+        primary = {
+            state.primaries[0].metric: None
+            for state in self.states
+            if any(test.role == "other" for test in state.tests)
+        }
+        if primary:
+            notes.append(
+                f"only {listed([*primary])} can win, as an experiment's first metric is its "
+                f"primary one; see {argument('metrics')}"
+            )
+        if sum(each.data.history and math.isnan(each.started) for each in self.job.table) > 1:
+            notes.append(
+                f"experiments with no start time begin {self.job.stagger:g} days apart; "
+                f"see {argument('stagger')}"
+            )
+        if self.passed_over:
+            notes.append(
+                f"looks passed over: {len(self.passed_over):,}, as in {self.passed_over[0]}"
+            )
+        return notes
+
+    def _take_all(self) -> None:
+        job, table = self.job, self.job.table
+        stored = self.writer.load(each.name for each in table)
+        self.writer.prefetch(table)
+        refusals = []
+        started = 0.0
+        for done, experiment in enumerate(table, 1):
+            has_start = not math.isnan(experiment.started)
+            started = experiment.started if has_start else started + job.stagger
+            try:
+                self._take(experiment, stored.get(experiment.name), started)
+            except (ConflictError, InputError) as error:
+                refusals.append(error)
+                self._refuse(experiment.name, error)
+            if job.progress:
+                job.progress(done, len(table))
+        if refusals and len(refusals) == len(table):
+            raise refusals[0]
+        self._end_until(math.inf)
+        self.writer.close()
+
+    def _take(self, experiment: Scheduled, stored: State | None, started: float) -> None:
+        name, data = check_name(experiment.name, "an experiment"), experiment.data
+        if experiment.finished < experiment.started:
+            raise InputError(f"experiment {shown(name)} ends before it starts; correct its dates")
+        design = self.job.design
+        if stored is None or not stored.groups:
+            design = replace(design, context=_shared_context(experiment))
+        state = looking.state_for(name, stored, design)
+        admitted = looking.admit(self.writer, state, data, self.may_guess)
+        self._end_until(started)
+        step = looking.take(self.writer, admitted)
+        for ending in step.endings:
+            self.count += 1
+            heapq.heappush(
+                self.due, (_when(ending, experiment, state, started), self.count, ending)
+            )
+        self.writer.keep(state, "look", step)
+        self.states.append(state)
+        self.passed_over += [
+            f"{shown(test)}: {reason}"
+            for test, points in step.path.items()
+            for *_, reason in points
+            if reason is not None
+        ]
+        if problem := next(iter(admitted.conflicts), None) or verdicts.problem_of(state):
+            self.problems[name] = problem
+
+    def _refuse(self, name: str, error: Exception) -> None:
+        """The experiment stays as it is stored. What was tried on its state is dropped."""
+        self.problems[name] = str(error)
+        self.states += self.writer.load([name]).values()
+
+    def _end_until(self, time: float) -> None:
+        while self.due and self.due[0][0] <= time:
+            self.writer.end([heapq.heappop(self.due)[2]])
+
+
+def _when(ending: Ending, experiment: Scheduled, state: State, started: float) -> float:
+    """When a test ended, on the table's clock. With no looks and no end, it ended at once."""
+    if not experiment.data.history:
+        has_both = not math.isnan(experiment.started + experiment.finished)
+        return experiment.finished if has_both else -math.inf
+    origin = started if state.origin is None else state.origin
+    return origin + state.offset + ending.day
+
+
+def _shared_context(experiment: Scheduled) -> dict[str, Any]:
+    """The user's context that all of an experiment's tests have in common, such as its team."""
+    first, *rest = (series.context for series in experiment.data.series)
+    return {
+        key: value
+        for key, value in first.items()
+        if key not in sources.OWN_CONTEXT and all(other.get(key) == value for other in rest)
+    }

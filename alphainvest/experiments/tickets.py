@@ -1,0 +1,431 @@
+"""A stream's calls on single tests and groups, when they concern an experiment.
+
+Evidence with a better direction makes its test an arm of an experiment, so that only a gain earns
+wealth. A call on a test that an experiment holds changes that experiment.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from alphainvest.errors import ConflictError
+from alphainvest.experiments import lifecycle, looking, single, sources
+from alphainvest.experiments.design import UNNAMED, Design
+from alphainvest.experiments.readings import Data, Reading, Series
+from alphainvest.experiments.records import Role
+from alphainvest.experiments.state import State, Test, opened
+from alphainvest.experiments.steps import Step
+from alphainvest.experiments.writer import NO_GROUP, Writer
+from alphainvest.inputs.values import WEIGHTS
+from alphainvest.records import Decision, Evidence
+from alphainvest.stream import events
+from alphainvest.stream.operations import Operation, check_valid
+from alphainvest.stream.pending import PendingWrite
+from alphainvest.stream.snapshot import StoredTest
+from alphainvest.wording import shown
+from alphainvest_storage.schema import Event
+
+_GIVING_UP: dict[str, Callable[[State, Any, list[Test]], Step]] = {
+    events.ABANDON: lifecycle.abandon,
+    events.INVALID: lifecycle.abandon,
+    events.CANCEL: lifecycle.cancel,
+    events.RETRACT: lifecycle.retract,
+}
+_MOST_ARMS = 50
+"""The tickets of a larger group are taken for experiments of their own."""
+_SIGNS = {"greater": 1, "less": -1}
+_STOPPING = ("longest", "win_worth", "min_size", "min_days")
+
+
+def answer(pending: PendingWrite, operation: Operation) -> Decision:
+    """Apply one operation, to an experiment if it concerns one."""
+    writer = Writer(pending)
+    stored = pending.snapshot.tests([operation.id]).get(operation.id)
+    evidence = operation.evidence
+    if operation.kind == events.HOLD:
+        return _plain(pending, _one_sided(operation))
+    if stored is None and operation.kind == events.TEST and not _has_direction(evidence):
+        return _plain(pending, operation)
+    state, tests = find(writer, operation.id, stored)
+    if operation.kind in _GIVING_UP and not _has_direction(evidence):
+        if state is None:
+            return _plain(pending, operation)
+        return _give_up(writer, state, tests, operation)
+    if state is None:
+        if not _has_direction(evidence) or not _can_join(pending, operation, stored):
+            return _plain(pending, operation)
+        state, tests = _new(writer, operation, stored)
+    if len(tests) > 1:
+        raise ConflictError(
+            f"experiment {shown(state.name)} has several arms; send the id of one, such as "
+            f"{shown(tests[0].id)}"
+        )
+    if operation.kind == events.TEST and stored is not None:
+        _check_same_start(pending, operation)
+    _take(writer, state, {tests[0].id: operation}, operation.group)
+    return decision_of(pending, tests[0])
+
+
+def answer_group(
+    pending: PendingWrite, ends: list[Operation], guardrails: Sequence[Evidence]
+) -> list[Decision] | None:
+    """Decide a group whose first member is of the primary metric. None if it is no experiment."""
+    valid = [end for end in ends if end.kind == events.FINISH]
+    stored = pending.snapshot.tests(end.id for end in ends)
+    writer = Writer(pending)
+    name = ends[0].group or ""
+    state = writer.load([name]).get(name)
+    if state is None and any(_is_used(pending, each) for each in stored.values()):
+        return None
+    first = ends[0].context.get("metric")
+    if state is None or not state.groups:
+        state = State(name, Design(context=_shared_context(ends)), time.time())
+        state.tests = [_member(end, name, first) for end in valid]
+        state.tests += _guardrails(state, guardrails)
+        if not state.primaries:
+            state.tests = []
+    by_id = {end.id: end for end in valid}
+    by_id |= {
+        f"{name}/{each.name}": Operation(events.FINISH, name, each.p_value, evidence=each)
+        for each in guardrails
+    }
+    tests = {test.id: test for test in state.tests}
+    if tests:
+        _check_members(state, [end.id for end in valid])
+        _take(writer, state, {key: by_id[key] for key in tests if key in by_id}, name)
+    # With no valid primary test nothing can win, so the other members are not tested either.
+    untested = {"reason": "the experiment's primary metric is invalid"}
+    return [
+        decision_of(pending, tests[end.id])
+        if end.id in tests
+        else _plain(pending, _invalid(end, untested))
+        for end in ends
+    ]
+
+
+def find(
+    writer: Writer, test_id: str, stored: StoredTest | None
+) -> tuple[State | None, list[Test]]:
+    """The experiment that holds a test, with that test; or that has its name, with all its arms."""
+    names = [test_id]
+    if stored is not None:
+        opening = stored.opening
+        owner = events.load(opening.detail).get("experiment")
+        names = [owner] if owner else [test_id, test_id.rsplit("/", 2)[0], opening.group_id or ""]
+    for state in writer.load(filter(None, names)).values():
+        if stored is None and state.groups:
+            return state, state.primaries
+        for test in state.tests:
+            if test_id in (test.id, test.harm_id) and test.started:
+                return state, [test]
+    return None, []
+
+
+def decision_of(pending: PendingWrite, test: Test) -> Decision:
+    """A test's stored answer, with its latest look while it runs."""
+    found = events.decision(pending.snapshot.tests([test.id])[test.id].answer)
+    if not test.running or not (test.last or test.held):
+        return replace(found, rejected=found.rejected and test.role == "primary")
+    return replace(
+        found,
+        p_value=1.0 if test.p_value is None else test.p_value,
+        effect=test.last.effect if test.last else None,
+        interval=opened(test.interval),
+        reason=test.reason,
+    )
+
+
+def openings(pending: PendingWrite, ids: list[str]) -> dict[str, Event]:
+    """For those ids that name an experiment, or a test that it started: its (first) arm's start."""
+    writer, stored = Writer(pending), pending.snapshot.tests(ids)
+    pending.snapshot.experiments(ids)
+    found = {}
+    for test_id in ids:
+        own = stored.get(test_id)
+        if own is not None and "experiment" not in events.load(own.opening.detail):
+            continue
+        if tests := find(writer, test_id, own)[1]:
+            found[test_id] = pending.snapshot.tests([tests[0].id])[tests[0].id].opening
+    return found
+
+
+def stored_decision(pending: PendingWrite, test_id: str) -> Decision | None:
+    """As `decision_of`, for a test of the ledger. None if no experiment holds it."""
+    tests = find(Writer(pending), test_id, pending.snapshot.tests([test_id])[test_id])[1]
+    return decision_of(pending, tests[0]) if tests and tests[0].id == test_id else None
+
+
+def looks_at(pending: PendingWrite, test_id: str) -> list[dict[str, Any]]:
+    """Every look at a test. One that came by `peek` has its p-value, design and totals too."""
+    state, tests = find(Writer(pending), test_id, pending.snapshot.tests([test_id])[test_id])
+    if state is None or tests[0].plan is None:
+        return []
+    test, found = tests[0], []
+    for event in pending.snapshot.experiment_log(state.name):
+        data = orjson.loads(event.data or b"{}")
+        sent = data.get("looks", {}).get(test.id, {})
+        for day, size, *_ in data.get("path", {}).get(test.id, []):
+            found.append({"at": events.moment(event.at), "day": day, "size": size} | sent)
+    return found
+
+
+def _has_direction(evidence: Evidence | None) -> bool:
+    return evidence is not None and evidence.has_direction
+
+
+def _plain(pending: PendingWrite, operation: Operation) -> Decision:
+    return events.decision(pending.apply([operation])[0])
+
+
+def _invalid(end: Operation, detail: dict[str, str]) -> Operation:
+    if end.kind == events.INVALID:
+        return end
+    return end._replace(
+        kind=events.INVALID, p_value=None, e_value=None, detail=detail, evidence=None
+    )
+
+
+def _can_join(pending: PendingWrite, operation: Operation, stored: StoredTest | None) -> bool:
+    return operation.kind == events.TEST if stored is None else not _is_used(pending, stored)
+
+
+def _is_used(pending: PendingWrite, stored: StoredTest) -> bool:
+    """Whether a test has had data outside any experiment, or was started by release 0.1."""
+    return stored.outcome is not None or stored.peeked or pending.is_before_upgrade(stored.opening)
+
+
+def _new(
+    writer: Writer, operation: Operation, stored: StoredTest | None
+) -> tuple[State, list[Test]]:
+    """An experiment for a new test or for a ticket. The tickets of a group are its arms."""
+    pending, name, members = writer.pending, operation.id, [operation.id]
+    context = operation.context if stored is None else events.load(stored.opening.context)
+    if stored is not None and (group := stored.opening.group_id) and not writer.load([group]):
+        siblings = pending.snapshot.tests(each.test_id for each in pending.snapshot.groups([group]))
+        unused = [each for each, test in siblings.items() if not _is_used(pending, test)]
+        if len(unused) <= _MOST_ARMS:
+            name, members = group, unused
+    if writer.load([name]):
+        raise ConflictError(f"there is an experiment {shown(name)}; give the test another id")
+    look = operation.evidence.look if operation.evidence else None
+    options = {key: look.design[key] for key in _STOPPING if look and look.design.get(key)}
+    state = State(name, Design(context=context, **options), time.time())
+    metrics = {_names(member, name)[0] for member in members}
+    for member in members:
+        metric, arm = _names(member, name) if len(metrics) == 1 else (UNNAMED, member)
+        state.tests.append(Test(member, arm, metric, "primary"))
+    writer.adopt(state)
+    return state, [test for test in state.tests if test.id == operation.id]
+
+
+def _names(test_id: str, experiment: str) -> tuple[str, str]:
+    """The metric and the arm in an id of the form experiment/metric/arm."""
+    if test_id == experiment:
+        return UNNAMED, UNNAMED
+    metric, _, arm = test_id.removeprefix(f"{experiment}/").rpartition("/")
+    return metric, arm
+
+
+def _member(end: Operation, name: str, primary: Any) -> Test:
+    """Members that do not say their metric are all taken for arms."""
+    metric = end.context.get("metric")
+    arm = end.id.removeprefix(f"{name}/")
+    if not isinstance(metric, str) or not arm.startswith(f"{metric}/"):
+        return Test(end.id, arm, UNNAMED, "primary", context=end.context)
+    role: Role = "primary" if metric == primary else "other"
+    return Test(end.id, arm.removeprefix(f"{metric}/"), metric, role, context=end.context)
+
+
+def _guardrails(state: State, guardrails: Sequence[Evidence]) -> list[Test]:
+    arms = {test.arm for test in state.primaries}
+    tests = []
+    for evidence in guardrails:
+        metric = str(evidence.context.get("metric"))
+        if (arm := evidence.name.removeprefix(f"{metric}/")) in arms:
+            tests.append(Test(f"{state.name}/{evidence.name}", arm, metric, "guardrail"))
+    return tests
+
+
+def _shared_context(ends: list[Operation]) -> dict[str, Any]:
+    first = ends[0].context
+    return {
+        key: value
+        for key, value in first.items()
+        if key not in sources.OWN_CONTEXT and all(end.context.get(key) == value for end in ends)
+    }
+
+
+def _check_members(state: State, members: list[str]) -> None:
+    if strangers := set(members) - {test.id for test in state.tests}:
+        raise ConflictError(
+            f"experiment {shown(state.name)} has no test {shown(min(strangers))}, and a member "
+            "cannot join after its siblings' data were seen"
+        )
+
+
+def _check_same_start(pending: PendingWrite, operation: Operation) -> None:
+    pending.apply([operation._replace(kind=events.START, p_value=None, evidence=None)])
+
+
+def _take(writer: Writer, state: State, sent: dict[str, Operation], group: str | None) -> None:
+    """Give each of some tests its outcome or its look."""
+    data = Data([])
+    tests = [test for test in state.tests if test.id in sent]
+    for test in tests:
+        operation = sent[test.id]
+        if not test.started:
+            check_valid(test.id, operation.evidence)
+        series = _series(operation, test, data)
+        if not data.looks:
+            _check_single_look(state, test, operation)
+        data.series.append(series)
+    admitted = looking.admit(writer, state, data)
+    if admitted.conflicts:
+        raise ConflictError(admitted.conflicts[0])
+    if single.is_older_look(writer.pending.snapshot, admitted):
+        return
+    _check_grown(admitted)
+    first = next(iter(sent.values()))
+    weights = {name: first.detail[name] for name in WEIGHTS if name in first.detail}
+    step = looking.take(writer, admitted, group or NO_GROUP, **weights)
+    writer.end(step.endings)
+    looks = {
+        test.id: {"p_value": test.p_value, "e_value": None} | sent[test.id].detail.get("look", {})
+        for test in tests
+        if data.looks
+    }
+    writer.keep(state, "look", step, **({"looks": looks} if looks else {}))
+    writer.close()
+
+
+def _check_single_look(state: State, test: Test, operation: Operation) -> None:
+    """A p-value for one look may end a planned test only if that has had no other."""
+    if test.outcome in ("abandoned", "cancelled"):
+        raise ConflictError(f"test {shown(test.id)} is {test.outcome}, which is final; restart it")
+    if (
+        test.plan is not None and (test.last or test.restatements)
+    ) or operation.kind == events.LOOK:
+        raise ConflictError(
+            f"test {shown(test.id)} is an arm of an experiment with looks, so only its sequential "
+            "test can finish it: another p-value would be a second chance at the same level"
+        )
+    for each in state.tests:
+        if each.arm == test.arm:
+            each.plan = None
+
+
+def _check_grown(admitted: looking.Admitted) -> None:
+    for test in admitted.state.tests:
+        series = admitted.matched.get(test.id)
+        if series and test.running and test.last and series.readings[-1].units < test.last.units:
+            raise ConflictError(
+                f"test {shown(test.id)} had {test.last.units:g} units at its last look, but now "
+                f"has {series.readings[-1].units:g}; send totals since the start, in time order, "
+                "or restate the experiment"
+            )
+
+
+def _series(operation: Operation, test: Test, data: Data) -> Series:
+    """One test's evidence as its series. A look says so to `data`."""
+    evidence = operation.evidence
+    if evidence is None or evidence.look is None or not evidence.has_direction:
+        return _of_one_look(operation, test)
+    look = evidence.look
+    (series,) = sources.of_arms(
+        look.totals, "control", test.metric, math.nan, bool(look.design.get("plain"))
+    )
+    if evidence.null_value and series.against is not None:
+        series = series.against(None, evidence.null_value)
+    if evidence.invalid:
+        reading = series.readings[0]
+        reading.problem, reading.mismatch = evidence.invalid, True
+    data.looks = True
+    data.ended = (operation.kind != events.LOOK and operation.kind != events.ABANDON) or look.final
+    return replace(
+        series,
+        arm=test.arm,
+        control=None,
+        context=test.context,
+        lower_is_better=not evidence.higher_is_better,
+        sign=_SIGNS.get(look.design["alternative"], 0),
+        planned_size=look.design["planned_size"],
+    )
+
+
+def _of_one_look(operation: Operation, test: Test) -> Series:
+    evidence = operation.evidence or Evidence(_p_value(operation), higher_is_better=None)
+    greater, less = _tails(evidence, _p_value(operation), test.side)
+    numbers = (None, evidence.effect, evidence.relative_effect, evidence.std_error)
+    baseline, effect, relative, error = (math.nan if it is None else it for it in numbers)
+    units = evidence.context.get("units", math.nan)
+    reading = Reading(math.nan, 0.0, units, baseline, effect, relative, error, greater, less)
+    reading.problem = evidence.invalid
+    reading.early = bool(evidence.invalid) and test.role == "guardrail"
+
+    def bounds(_: int, below: float, above: float) -> tuple[float, float] | None:
+        tails = 1 if evidence.alternative in _SIGNS else 2
+        low, high = (evidence.interval(min(tails * chance, 0.999)) for chance in (below, above))
+        return None if low is None or high is None else (low[0], high[1])
+
+    return Series(
+        test.metric,
+        test.arm,
+        [reading],
+        guardrail=test.role == "guardrail",
+        lower_is_better=evidence.higher_is_better is False,
+        margin=evidence.null_value if evidence.has_direction else test.margin,
+        sign=_SIGNS.get(evidence.alternative or "", 0),
+        method=evidence.method,
+        context=test.context,
+        bounds=bounds,
+    )
+
+
+def _p_value(operation: Operation) -> float:
+    """An e-value alone gives the p-value 1 / e, by Markov's inequality."""
+    if operation.p_value is not None:
+        return operation.p_value
+    return 1 / max(operation.e_value or 0.0, 1.0)
+
+
+def _tails(evidence: Evidence, p_value: float, side: int) -> tuple[float, float]:
+    """The one-sided p-values for a rise and a fall. Only one known to be two-sided is halved."""
+    if not evidence.has_direction:
+        return _facing(p_value, 1.0, side)
+    if evidence.alternative in _SIGNS:
+        # A guarded test's tails do not add up to 1, so the one not asked about finds nothing.
+        return _facing(p_value, 1.0, _SIGNS[evidence.alternative])
+    nearer = p_value / 2 if evidence.alternative == "two-sided" else p_value
+    effect = evidence.relative_effect if evidence.effect is None else evidence.effect
+    rises = (effect or 0.0) > evidence.null_value
+    return _facing(nearer, 1 - p_value / 2, 1 if rises else -1)
+
+
+def _facing(toward: float, away: float, side: int) -> tuple[float, float]:
+    return (toward, away) if side > 0 else (away, toward)
+
+
+def _one_sided(operation: Operation) -> Operation:
+    """A test with a lag is no experiment, but it too earns only for a gain."""
+    evidence = operation.evidence
+    if evidence is None or not evidence.has_direction:
+        return operation
+    greater, less = _tails(evidence, _p_value(operation), 1)
+    gain = greater if evidence.higher_is_better else less
+    return operation._replace(p_value=gain, e_value=None, evidence=replace(evidence, bounds=None))
+
+
+def _give_up(writer: Writer, state: State, tests: list[Test], operation: Operation) -> Decision:
+    """An arm's other tests go with it. A test of another metric goes alone."""
+    arms = {test.arm for test in tests if test.role == "primary"}
+    chosen = [test for test in state.tests if test.arm in arms] or tests
+    kind = events.ABANDON if operation.kind == events.INVALID else operation.kind
+    step = _GIVING_UP[kind](state, operation.detail.get("reason"), chosen)
+    writer.end(step.endings)
+    writer.keep(state, kind, step)
+    writer.close()
+    return decision_of(writer.pending, tests[0])

@@ -1,0 +1,221 @@
+"""An experiment's state as a verdict, in words that a product manager can act on."""
+
+import math
+from datetime import UTC, datetime
+
+from alphainvest.experiments.readings import NO_READING, known
+from alphainvest.experiments.records import Advice, Result, Role, Verdict
+from alphainvest.experiments.state import State, Test, opened
+
+_MOST_ARMS_NAMED = 4
+
+
+def advice(state: State) -> Advice:
+    """What to do about an experiment. A win on one arm stands whatever befalls the others."""
+    arms = state.primaries
+    outcomes = {test.outcome for test in arms}
+    if "win" in outcomes:
+        return "ship"
+    if "vetoed" in outcomes:
+        return "guardrail breached"
+    if "retracted" in outcomes or any(test.troubled for test in arms):
+        return "bad data"
+    return "keep running" if "running" in outcomes else "do not ship"
+
+
+def problem_of(state: State) -> str | None:
+    """What is wrong with the latest data of the first test that waits for better."""
+    return next((test.reason for test in state.tests if test.troubled), None)
+
+
+def verdict_of(state: State) -> Verdict:
+    """All that is known of an experiment."""
+    results: dict[Role, list[Result]] = {"primary": [], "other": [], "guardrail": []}
+    for test in state.tests:
+        results[test.role].append(result_of(test))
+    furthest = max(results["primary"], key=lambda result: result.units or 0)
+    winner = best_winner(state)
+    return Verdict(
+        experiment=state.name,
+        verdict=advice(state),
+        summary=summary_of(state),
+        ship=None if winner is None else shipped_arm(winner),
+        status=state.stage,
+        run=state.run,
+        context=state.design.context,
+        plan=state.tests[0].plan,
+        started_at=started_at(state),
+        units=furthest.units,
+        day=furthest.day,
+        progress=furthest.progress,
+        arms=tuple(results["primary"]),
+        others=tuple(results["other"]),
+        guardrails=tuple(results["guardrail"]),
+        problem=problem_of(state),
+    )
+
+
+def started_at(state: State) -> datetime:
+    """When the run started: by its data's dates if they have any, and else by the clock."""
+    seconds = state.started_at
+    if state.origin is not None and state.dated:
+        seconds = (state.origin + state.offset) * 86_400
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def result_of(test: Test) -> Result:
+    """One test, for its user."""
+    last = test.last or NO_READING
+    return Result(
+        id=test.id,
+        arm=test.arm,
+        metric=test.metric,
+        outcome=test.outcome,
+        level=test.level,
+        p_value=test.p_value,
+        effect=known(last.effect),
+        relative_effect=known(last.relative_effect),
+        std_error=known(last.std_error),
+        interval=opened(test.interval),
+        margin=test.margin,
+        higher_is_better=test.side > 0,
+        units=round(last.units) if last.units > 0 else None,
+        planned_size=test.plan.size if test.plan else None,
+        day=known(last.day),
+        progress=test.progress,
+        win_chance=test.win_chance,
+        more_units=test.more_units,
+        leader=test.ranking.leader if test.ranking else None,
+        best_arm=best_arm(test),
+        reason=test.reason,
+    )
+
+
+def best_arm(test: Test) -> str | None:
+    """Among arms that differ, the one that beats each of the others at the test's level."""
+    ranking = test.ranking
+    if ranking is None or test.outcome != "win" or test.level is None:
+        return None
+    return ranking.leader if ranking.p_value <= test.level else None
+
+
+def best_winner(state: State) -> Test | None:
+    """Of the arms that won, the one with the largest gain."""
+    winners = [test for test in state.primaries if test.outcome == "win"]
+    return max(winners, key=_gain, default=None)
+
+
+def shipped_arm(test: Test) -> str:
+    """The name of the arm that a win is about."""
+    return test.ranking.leader if test.ranking else test.arm or "the treatment"
+
+
+def summary_of(state: State) -> str:
+    """The verdict in a sentence or two, with a word on each arm if they are few."""
+    verdict, arms = advice(state), state.primaries
+    if (winner := best_winner(state)) is not None:
+        opening = f"Ship {shipped_arm(winner)}"
+        arms = [winner, *(test for test in arms if test is not winner)]
+    else:
+        opening = verdict.capitalize()
+        arms = sorted(arms, key=lambda test: not (test.outcome == "vetoed" or test.troubled))
+    clauses = [arm_in_words(test, state) for test in arms[:_MOST_ARMS_NAMED]]
+    if len(arms) > _MOST_ARMS_NAMED:
+        clauses.append(f"there are {len(arms) - _MOST_ARMS_NAMED:,} more arms")
+    harmed = [test for test in state.tests if test.role == "other" and test.outcome == "harm"]
+    clauses += [f"{name_of(test)} harms {change_of(test)}" for test in harmed[:_MOST_ARMS_NAMED]]
+    return f"{opening}: {'; '.join(dict.fromkeys(clauses))}."
+
+
+def arm_in_words(test: Test, state: State) -> str:
+    """What has become of one arm."""
+    name, because = name_of(test), f" ({test.reason})" if test.reason else ""
+    if test.troubled:
+        return f"{name} waits for sound data{because}"
+    match test.outcome:
+        case "running":
+            return _running(test)
+        case "win":
+            return _won(test)
+        case "harm":
+            beyond = f", beyond the margin of {test.margin:+g}" if test.margin else ""
+            return f"{name} harms {change_of(test)}{beyond}"
+        case "vetoed":
+            breached = next(
+                each for each in state.tests if each.arm == test.arm and each.outcome == "breached"
+            )
+            return f"{name} harms the guardrail {change_of(breached)}, so it must not ship"
+        case "stopped":
+            return f"{name} was stopped, as a win on {change_of(test)} is too unlikely to wait for"
+        case "no win":
+            return _not_won(test)
+    return f"{name} was {test.outcome}{because}"
+
+
+def _won(test: Test) -> str:
+    if (ranking := test.ranking) is not None:
+        differ = f"the arms differ on {_metric(test)}"
+        if best_arm(test):
+            return f"{differ}, and {ranking.leader} is clearly the best"
+        return (
+            f"{differ}; {ranking.leader} leads, but is not clearly better than {ranking.runner_up}"
+        )
+    if test.margin * test.side < 0:
+        return (
+            f"{name_of(test)} is no worse than the margin of {test.margin:+g} on {change_of(test)}"
+        )
+    beyond = f", by more than the margin of {test.margin:+g}" if test.margin else ""
+    return f"{name_of(test)} improves {change_of(test)}{beyond}"
+
+
+def _not_won(test: Test) -> str:
+    if test.across:
+        return f"no arm clearly differs on {_metric(test)}"
+    if test.margin:
+        return f"{name_of(test)} does not clear the margin of {test.margin:+g} on {change_of(test)}"
+    return f"{name_of(test)} shows no clear gain on {change_of(test)}"
+
+
+def _running(test: Test) -> str:
+    if test.last is None or test.progress is None:
+        return f"{name_of(test)} has no data to judge yet"
+    words = f"{name_of(test)} is at {test.progress:.0%} of its plan"
+    if test.win_chance is None:
+        return words
+    return f"{words}, with {chance_in_words(test.win_chance)} chance of a win"
+
+
+def chance_in_words(chance: float) -> str:
+    """A probability, without a certainty that it lacks."""
+    if chance < 0.01:
+        return "under a 1%"
+    if chance > 0.99:
+        return "over a 99%"
+    percent = f"{chance:.0%}"
+    return f"an {percent}" if percent.startswith(("8", "11%", "18%")) else f"a {percent}"
+
+
+def name_of(test: Test) -> str:
+    """What a sentence calls a test's arm."""
+    return "the experiment" if test.across else test.arm or "the treatment"
+
+
+def _metric(test: Test) -> str:
+    return test.metric if test.metric not in ("", "metric") else "the metric"
+
+
+def change_of(test: Test) -> str:
+    """The metric with its measured change, such as "orders (−28.0%)"."""
+    last = test.last
+    if last is not None and math.isfinite(last.relative_effect):
+        return f"{_metric(test)} ({last.relative_effect:+.1%})"
+    if last is not None and math.isfinite(last.effect):
+        return f"{_metric(test)} ({last.effect:+.3g})"
+    return _metric(test)
+
+
+def _gain(test: Test) -> float:
+    if test.last is None:
+        return 0.0
+    size = known(test.last.effect) or known(test.last.relative_effect) or 0.0
+    return test.side * size
