@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from alphainvest.records import Guarantee
-from alphainvest.rules.events import Floats, Usage
+from alphainvest.rules import tree
+from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.gamma import OPTIONS, SAFFRON
 from alphainvest.rules.promises import (
     CONDITIONAL,
@@ -34,26 +35,50 @@ _WEALTH, _ADVANCE = range(2)
 
 
 @step
-def _start(constants: Floats, state: Floats, position: int, terms: Floats) -> tuple[float, float]:
-    schedule, book, form = constants[OPTIONS:], state[BOOK:], constants[_FORM]
-    total = due(schedule, book, position, form == _BY_FINISH)
-    if form == _UNLESS_REJECTED:
+def _take_stake(constants: Floats, state: Floats, total: float) -> tuple[float, float]:
+    if constants[_FORM] == _UNLESS_REJECTED:
         level, stake = total / (1 + total), total
     else:
         level = min(constants[_CAP], constants[_WIDTH] * total)
         stake = total if level < constants[_CAP] else level / constants[_WIDTH]
-    if form == _ALWAYS:
-        tick(schedule, book)
-    else:
-        hold(schedule, book)
     state[_WEALTH] = max(state[_WEALTH] - stake, 0.0)
     return level, stake
 
 
 @step
+def _pay_out(constants: Floats, state: Floats, level: float, stake: float, value: float) -> bool:
+    """Return a finished test's stake unless it ticks, and reward a discovery. Whether it ticks."""
+    rejected, ticks = rejects(value, level), True
+    if constants[_FORM] == _UNLESS_REJECTED:
+        ticks = not rejected
+    elif constants[_FORM] != _ALWAYS:
+        ticks = (constants[_LOW] < value) & (value <= constants[_HIGH])
+    state[_WEALTH] += stake * (not ticks)
+    if rejected:
+        # The first wealth was an advance on the first reward.
+        reward = constants[_REWARD] - state[_ADVANCE]
+        state[_ADVANCE] = 0.0
+        state[_WEALTH] += reward
+        deposit(state[BOOK:], reward)
+    return ticks
+
+
+@step
+def _start(constants: Floats, state: Floats, position: int, terms: Floats) -> tuple[float, float]:
+    schedule, book, form = constants[OPTIONS:], state[BOOK:], constants[_FORM]
+    total = due(schedule, book, position, form == _BY_FINISH)
+    if form == _ALWAYS:
+        tick(schedule, book)
+    else:
+        hold(schedule, book)
+    return _take_stake(constants, state, total)
+
+
+@step
 def _close(constants: Floats, state: Floats, position: int, ticks: bool) -> None:
-    seen_by = EVER if constants[_FORM] == _BY_FINISH else position
-    settle(constants[OPTIONS:], state[BOOK:], seen_by, ticks)
+    if constants[_FORM] != _ALWAYS:
+        seen_by = EVER if constants[_FORM] == _BY_FINISH else position
+        settle(constants[OPTIONS:], state[BOOK:], seen_by, ticks)
 
 
 @step
@@ -61,28 +86,40 @@ def _finish(
     constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float,
     value: float,
 ) -> None:  # fmt: skip
-    rejected = rejects(value, level)
-    if constants[_FORM] != _ALWAYS:
-        if constants[_FORM] == _UNLESS_REJECTED:
-            ticks = not rejected
-        else:
-            ticks = (constants[_LOW] < value) & (value <= constants[_HIGH])
-        state[_WEALTH] += stake * (not ticks)
-        _close(constants, state, position, ticks)
-    if rejected:
-        # The first wealth was an advance on the first reward.
-        reward = constants[_REWARD] - state[_ADVANCE]
-        state[_ADVANCE] = 0.0
-        state[_WEALTH] += reward
-        deposit(state[BOOK:], reward)
+    _close(constants, state, position, _pay_out(constants, state, level, stake, value))
 
 
 @step
 def _abandon(
     constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float
 ) -> None:
-    if constants[_FORM] != _ALWAYS:
-        _close(constants, state, position, True)
+    _close(constants, state, position, True)
+
+
+@step
+def _start_in_tree(
+    constants: Floats, state: Floats, position: int, terms: Floats
+) -> tuple[float, float]:
+    return _take_stake(constants, state, tree.start(constants[OPTIONS:], state[BOOK:], position))
+
+
+@step
+def _finish_in_tree(
+    constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float,
+    value: float,
+) -> None:  # fmt: skip
+    ticks = _pay_out(constants, state, level, stake, value)
+    tree.settle(constants[OPTIONS:], state[BOOK:], position, ticks)
+
+
+@step
+def _abandon_in_tree(
+    constants: Floats, state: Floats, position: int, terms: Floats, level: float, stake: float
+) -> None:
+    tree.settle(constants[OPTIONS:], state[BOOK:], position, True)
+
+
+_tree_loop = make_loop(_start_in_tree, _finish_in_tree, _abandon_in_tree)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +144,13 @@ class _Accounts(Booked):
         state = self.new_state(self.w0, self.w0)
         state[_ADVANCE] = self.w0
         return state
+
+    def run_part(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> None:
+        if self.gamma is None and tree.is_worthwhile(state, events):
+            with tree.planted(self.constants[OPTIONS:], state, events) as as_tree:
+                _tree_loop(self.constants, as_tree, events, tests, wealth)
+        else:
+            super().run_part(state, events, tests, wealth)
 
     def promise(self, usage: Usage) -> Guarantee:
         return fdr_or_mfdr(usage)

@@ -158,8 +158,8 @@ class Contextual(Learning):
         2: make_loop(_start, _finish, abandon),
     }
     paces = (
-        Pace(head_start=200, surplus=0.3, steady=1.5, even=0.35, fastest=55, busy=2, crowding=0.8),
-        Pace(head_start=260, surplus=0.2, steady=4.8, even=0.2, fastest=110, busy=1.1, cold=3),
+        Pace(head_start=380, surplus=0.35, steady=0.8, even=3.5, fastest=100, busy=2, crowding=0.8),
+        Pace(head_start=350, surplus=0.45, steady=4.2, even=1.5, fastest=80, busy=1.1, cold=2.7),
     )
 
     guarantee: str = "fdr"

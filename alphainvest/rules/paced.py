@@ -65,7 +65,7 @@ class Paced(Account):
         2: make_loop(_start, _finish, _abandon),
     }
     paces = (
-        Pace(head_start=200, surplus=1, even=1.8, fastest=70, busy=2.4),
+        Pace(head_start=200, surplus=0.6, even=1.8, fastest=70, busy=2.4),
         Pace(head_start=60, surplus=1.3, even=1, fastest=100, busy=4.5, cold=5),
     )
 

@@ -36,7 +36,7 @@ class Pace(NamedTuple):
 
     Attributes:
         head_start: Makes the first tests leave wealth for later ones.
-        surplus: Spends more when there is more.
+        surplus: Spends more when there is more. Too much of it chases runs of correlated nulls.
         steady: Keeps spending at the learned level through a dry spell.
         even: Spends a share of what is left, however little that is.
         fading: Divides `even` by 1 + fading · log(t / head_start), to make a budget last. A

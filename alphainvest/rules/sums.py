@@ -43,43 +43,43 @@ EVER = 2**62
 """A position after every account's opening."""
 
 # The book: its number of rows, the rewards since the last start, the open tests, and the rows.
-_COUNT, _HELD, _OPEN, _ROWS = range(4)
+COUNT, HELD, OPEN, ROWS = range(4)
 # A row: tests started before it, open tests that it sees, the amount that has had no settled
 # tick, and the sum of its vector. Under a listed γ the last two are the amount and its clock.
-_SINCE, _PENDING, _FRESH, _TOTAL, _VECTOR = range(5)
-_CLOCK = _TOTAL
+SINCE, PENDING, FRESH, TOTAL, VECTOR = range(5)
+_CLOCK = TOTAL
 # The schedule's table: the weights, then RATES ** (digit · 64 ** place) for three places.
-_POWERS, _BASE = TABLE + TERMS, 64
+POWERS, RADIX = TABLE + TERMS, 64
 # Arithmetic on subnormal numbers is many times slower, so nothing may decay into them.
-_FLOOR = 1e-70
+FLOOR = 1e-70
 _CHUNK = 4096
 
 
 @step
 def deposit(book: Floats, amount: float) -> None:
     """Open an account for the tests that start from now on."""
-    book[_HELD] += amount
+    book[HELD] += amount
 
 
 @step
 def due(schedule: Floats, book: Floats, position: int, inherit: bool = False) -> float:
     """The sum for the test that starts now. With `inherit`, new accounts see older open tests."""
-    if _is_simple(schedule, book) and book[_OPEN] == 0:
-        book[_ROWS + _FRESH] += book[_HELD]
-        book[_HELD] = 0.0
-        return max(float(book[_ROWS + _FRESH] * schedule[FIRST] + book[_ROWS + _TOTAL]), 0.0)
+    if _is_simple(schedule, book) and book[OPEN] == 0:
+        book[ROWS + FRESH] += book[HELD]
+        book[HELD] = 0.0
+        return max(float(book[ROWS + FRESH] * schedule[FIRST] + book[ROWS + TOTAL]), 0.0)
     width = _width(schedule)
-    if book[_HELD] > 0:
-        _open_row(book, width, position - 1, book[_OPEN] if inherit else 0.0)
+    if book[HELD] > 0:
+        _open_row(book, width, position - 1, book[OPEN] if inherit else 0.0)
     total = 0.0
-    for at in range(_ROWS, _ROWS + int(book[_COUNT]) * width, width):
-        pending, fresh = int(book[at + _PENDING]), book[at + _FRESH]
-        if width == _VECTOR:
+    for at in range(ROWS, ROWS + int(book[COUNT]) * width, width):
+        pending, fresh = int(book[at + PENDING]), book[at + FRESH]
+        if width == VECTOR:
             total += fresh * share(schedule, 1 + pending + int(book[at + _CLOCK]))
         elif pending == 0:
-            total += fresh * schedule[FIRST] + book[at + _TOTAL]
+            total += fresh * schedule[FIRST] + book[at + TOTAL]
         else:
-            total += _read_ahead(schedule, book[at + _VECTOR :], pending)
+            total += read_ahead(schedule, book[at + VECTOR :], pending)
             if fresh > 0:
                 total += fresh * share(schedule, 1 + pending)
     return max(total, 0.0)
@@ -94,70 +94,70 @@ def tick(schedule: Floats, book: Floats) -> None:
 @step
 def hold(schedule: Floats, book: Floats) -> None:
     """Count the test that has just started as a tick, until it is settled."""
-    book[_OPEN] += 1
-    if book[_COUNT] == 1:
-        book[_ROWS + _PENDING] += 1
+    book[OPEN] += 1
+    if book[COUNT] == 1:
+        book[ROWS + PENDING] += 1
         return
     width = _width(schedule)
-    for at in range(_ROWS, _ROWS + int(book[_COUNT]) * width, width):
-        book[at + _PENDING] += 1
+    for at in range(ROWS, ROWS + int(book[COUNT]) * width, width):
+        book[at + PENDING] += 1
 
 
 @step
 def settle(schedule: Floats, book: Floats, position: int, ticks: bool) -> None:
     """End a held test, for the accounts that opened before `position`."""
-    book[_OPEN] -= 1
+    book[OPEN] -= 1
     _advance(schedule, book, position, 1, ticks)
 
 
 @step
 def _is_simple(schedule: Floats, book: Floats) -> bool:
     """Whether the book is one vector, as it is for lone tests. Its fixed indices are faster."""
-    return bool(book[_COUNT] == 1 and schedule[SHAPE] != LISTED)
+    return bool(book[COUNT] == 1 and schedule[SHAPE] != LISTED)
 
 
 @step
 def _width(schedule: Floats) -> int:
-    return _VECTOR if schedule[SHAPE] == LISTED else _VECTOR + TERMS
+    return VECTOR if schedule[SHAPE] == LISTED else VECTOR + TERMS
 
 
 @step
 def _open_row(book: Floats, width: int, since: int, pending: float) -> None:
-    at = _ROWS + (int(book[_COUNT]) - 1) * width
-    if at < _ROWS or width == _VECTOR or book[at + _PENDING] != pending:
+    at = ROWS + (int(book[COUNT]) - 1) * width
+    if at < ROWS or width == VECTOR or book[at + PENDING] != pending:
         at += width
-        book[_COUNT] += 1
+        book[COUNT] += 1
         for k in range(width):
             book[at + k] = 0.0
-        book[at + _SINCE], book[at + _PENDING] = since, pending
-    book[at + _FRESH] += book[_HELD]
-    book[_HELD] = 0.0
+        book[at + SINCE], book[at + PENDING] = since, pending
+    book[at + FRESH] += book[HELD]
+    book[HELD] = 0.0
 
 
 @step
 def _advance(schedule: Floats, book: Floats, position: int, closed: int, ticks: bool) -> None:
     if _is_simple(schedule, book):
-        book[_ROWS + _PENDING] -= closed
+        book[ROWS + PENDING] -= closed
         if ticks:
-            book[_ROWS + _TOTAL] = _age(schedule, book[_ROWS + _VECTOR :], book[_ROWS + _FRESH])
-            book[_ROWS + _FRESH] = 0.0
+            book[ROWS + TOTAL] = _age(schedule, book[ROWS + VECTOR :], book[ROWS + FRESH])
+            book[ROWS + FRESH] = 0.0
         return
     width = _width(schedule)
-    at, end = _ROWS, _ROWS + int(book[_COUNT]) * width
-    while at < end and book[at + _SINCE] < position:
-        book[at + _PENDING] -= closed
-        if ticks and width == _VECTOR:
+    at, end = ROWS, ROWS + int(book[COUNT]) * width
+    while at < end and book[at + SINCE] < position:
+        book[at + PENDING] -= closed
+        if ticks and width == VECTOR:
             book[at + _CLOCK] += 1
-            book[at + _FRESH] *= schedule[DECAY]
+            book[at + FRESH] *= schedule[DECAY]
         elif ticks:
-            book[at + _TOTAL] = _age(schedule, book[at + _VECTOR :], book[at + _FRESH])
-            book[at + _FRESH] = 0.0
+            book[at + TOTAL] = _age(schedule, book[at + VECTOR :], book[at + FRESH])
+            book[at + FRESH] = 0.0
         at += width
-    if width == _VECTOR:
-        if end > _ROWS and book[_ROWS + _CLOCK] >= len(schedule) - TABLE:
-            _drop_row(book, _ROWS, end, width)
-    elif _ROWS < at < end and book[at + _PENDING] == book[at - width + _PENDING]:
-        _add(book[at - width + _FRESH :], book[at + _FRESH :], width - _FRESH)
+    if width == VECTOR:
+        if end > ROWS and book[ROWS + _CLOCK] >= len(schedule) - TABLE:
+            _drop_row(book, ROWS, end, width)
+    elif ROWS < at < end and book[at + PENDING] == book[at - width + PENDING]:
+        _add(book[at - width + FRESH :], book[at + FRESH :], width - FRESH)
         _drop_row(book, at, end, width)
 
 
@@ -173,41 +173,41 @@ def _drop_row(book: Floats, at: int, end: int, width: int) -> None:
     later = rest[width:]
     for k in range(len(later)):
         rest[k] = later[k]
-    book[_COUNT] -= 1
+    book[COUNT] -= 1
 
 
 @step
 def _age(schedule: Floats, vector: Floats, fresh: float) -> float:
     """Tick a vector, take in the amount that now has its first tick, and return the new sum."""
-    weights, rates = schedule[TABLE:], schedule[_POWERS + TERMS :]
+    weights, rates = schedule[TABLE:], schedule[POWERS + TERMS :]
     if fresh > 0:
         for k in range(TERMS):
             vector[k] = vector[k] * rates[k] + fresh * weights[k]
     else:
         for k in range(TERMS):
-            vector[k] = vector[k] * rates[k] + _FLOOR
+            vector[k] = vector[k] * rates[k] + FLOOR
     return sum_of_products((vector,))
 
 
 @step
-def _read_ahead(schedule: Floats, vector: Floats, ticks: int) -> float:
+def read_ahead(schedule: Floats, vector: Floats, ticks: int) -> float:
     """The sum that a vector would have after some more ticks."""
-    if ticks >= _BASE**3:
+    if ticks >= RADIX**3:
         total = 0.0
         for k in range(TERMS):
-            total += vector[k] * math.pow(schedule[_POWERS + TERMS + k], ticks * 1.0)
+            total += vector[k] * math.pow(schedule[POWERS + TERMS + k], ticks * 1.0)
         return total
-    low = schedule[_POWERS + ticks % _BASE * TERMS :]
-    middle = schedule[_POWERS + (_BASE + ticks // _BASE % _BASE) * TERMS :]
-    high = schedule[_POWERS + (2 * _BASE + ticks // _BASE**2) * TERMS :]
+    low = schedule[POWERS + ticks % RADIX * TERMS :]
+    middle = schedule[POWERS + (RADIX + ticks // RADIX % RADIX) * TERMS :]
+    high = schedule[POWERS + (2 * RADIX + ticks // RADIX**2) * TERMS :]
     return sum_of_products((vector, low, middle, high))
 
 
 @functools.lru_cache(maxsize=8)
 def _powers(decay: float) -> Floats:
-    exponents = np.outer([1, _BASE, _BASE**2], np.arange(_BASE)).reshape(-1, 1)
+    exponents = np.outer([1, RADIX, RADIX**2], np.arange(RADIX)).reshape(-1, 1)
     with np.errstate(under="ignore"):
-        powers: Floats = np.maximum((RATES * decay) ** exponents, _FLOOR)
+        powers: Floats = np.maximum((RATES * decay) ** exponents, FLOOR)
     return powers.ravel()
 
 
@@ -225,7 +225,7 @@ class Booked(Scheduled):
 
     def new_state(self, wealth: float, first_account: float) -> Floats:
         """A state whose own numbers, but for the wealth, are 0."""
-        state = np.zeros(self.book_start() + _ROWS)
+        state = np.zeros(self.book_start() + ROWS)
         state[0] = wealth
         deposit(state[self.book_start() :], first_account)
         return state
@@ -243,7 +243,7 @@ class Booked(Scheduled):
         start, width = self.book_start(), _width(self.constants[OPTIONS:])
 
         def size(spare_rows: int) -> int:
-            return start + _ROWS + (int(state[start + _COUNT]) + spare_rows) * width
+            return start + ROWS + (int(state[start + COUNT]) + spare_rows) * width
 
         # Steps cannot allocate, and an event adds at most one row, so room is made in between.
         for first in range(0, len(events), _CHUNK):
@@ -252,5 +252,9 @@ class Booked(Scheduled):
                 used, roomy = size(0), np.empty(size(2 * len(part)))
                 roomy[:used] = state[:used]
                 state = roomy
-            type(self).loop(self.constants, state, part, tests, wealth[first : first + _CHUNK])
+            self.run_part(state, part, tests, wealth[first : first + _CHUNK])
         return state[: size(0)].copy()
+
+    def run_part(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> None:
+        """Apply events in place, to a state that has room for a row for each."""
+        type(self).loop(self.constants, state, events, tests, wealth)

@@ -79,7 +79,7 @@ def test_a_bad_option_is_named(option, value):
 def test_levels_follow_the_formula():
     p, wealth, expected = p_values(2000, 0.5), 0.05, []
     for age, value in enumerate(p, 201):
-        x = 2 * min(wealth / 0.05 + 1.8, 70 * wealth / 0.05) / age
+        x = 2 * min(0.6 * wealth / 0.05 + 1.8, 70 * wealth / 0.05) / age
         expected.append(level := min(0.05, wealth * x / (1 + x) / 2))
         wealth += 0.05 * (value <= level) - 2 * level * (value > 0.5)
     assert drive(Paced(), p)[0].level == pytest.approx(expected, rel=1e-10)

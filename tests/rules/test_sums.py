@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from alphainvest.rules import make_rule
+from alphainvest.rules import make_rule, tree
 from alphainvest.rules.exponentials import LORD_WEIGHTS, RATES, SAFFRON_WEIGHTS
-from tests.rules.driving import drive
+from tests.rules.driving import drive, events_for, make_tests
 from tests.rules.formulas import lord_gamma, saffron_gamma
 
 
@@ -58,3 +58,24 @@ def test_abandoned_tests_do_not_starve_later_addis_rewards():
     rule = make_rule("addis")
     tests, _, _ = drive(rule, [0.9] * 200 + [0, 0.9], abandoned=range(200))
     assert tests.level[-1] > 0.25 * 0.025 * saffron_gamma(1)
+
+
+@pytest.mark.parametrize("name", ["saffron", "alpha-investing", "lord-discard"])
+def test_the_tree_gives_the_levels_and_the_state_of_the_rows(name, monkeypatch):
+    count, random = 6000, np.random.default_rng(0)
+    p = np.where(random.random(count) < 0.2, 0, random.random(count))
+    release = np.arange(1, count + 1) + random.integers(0, 900, count) * (p < 0.9)
+    release[-200:] = count
+
+    def run():
+        rule, tests = make_rule(name), make_tests(make_rule(name), p)
+        events = events_for(release, range(0, count, 17))[:-500]
+        return tests.level, rule.run(rule.initial_state(), events, tests, np.empty(len(events)))
+
+    planted, plant = [], tree.planted
+    monkeypatch.setattr(tree, "planted", lambda *given: planted.append(1) or plant(*given))
+    in_tree = run()
+    monkeypatch.setattr(tree, "is_worthwhile", lambda *_: False)
+    assert len(planted) >= 2
+    for ours, expected in zip(in_tree, run(), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-11, atol=1e-60)
