@@ -123,7 +123,7 @@ def _decide(table: TestTable, order: Order, entry: Entry) -> Verdicts:
         return Verdicts(entry.label, None, online=rule.final, note=str(error), refused=True)
     rejected = columns["rejected"]
     note = "" if rule.final else "a decision can change as later tests arrive"
-    return Verdicts(entry.label, rejected, rule.promise(order.usage), rule.final, note)
+    return Verdicts(entry.label, rejected, rule.promise_in_full(order.usage), rule.final, note)
 
 
 def p_values(table: TestTable) -> Floats:

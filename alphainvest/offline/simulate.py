@@ -98,7 +98,7 @@ def _row(found: Verdicts, counts: Floats, programme: Programme) -> dict[str, Any
     rates = {
         "power": _ratio((true / np.maximum(real, 1))[real != 0]),
         "fdr": _ratio(false / discoveries),
-        "mfdr": _ratio(false, discoveries),
+        "mfdr": _ratio(false, true + false + 1),
         "fwer": _ratio(np.minimum(false, 1)),
     }
     row: dict[str, Any] = {"rule": found.label, "discoveries": (true + false).mean()}

@@ -18,7 +18,6 @@ from alphainvest.rules import tree
 from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.gamma import OPTIONS, SAFFRON
 from alphainvest.rules.promises import (
-    CONDITIONAL,
     CONSERVATIVE,
     CONVEX,
     DEPENDENT,
@@ -198,7 +197,7 @@ class LordDiscard(_Accounts):
         return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
 
     def bound_assumptions(self) -> tuple[str, ...]:
-        return CONDITIONAL, CONSERVATIVE
+        return *super().bound_assumptions(), CONSERVATIVE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,7 +253,7 @@ class Addis(_Accounts):
         return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
 
     def bound_assumptions(self) -> tuple[str, ...]:
-        return CONDITIONAL, CONSERVATIVE
+        return *super().bound_assumptions(), CONSERVATIVE
 
 
 @dataclass(frozen=True, kw_only=True)

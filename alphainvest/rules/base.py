@@ -12,7 +12,7 @@ from alphainvest.errors import InputError
 from alphainvest.records import ErrorBound, Guarantee
 from alphainvest.rules.events import KINDS, TEST, Floats, Ints, Tests, Usage
 from alphainvest.rules.facts import StreamFacts
-from alphainvest.rules.promises import CONDITIONAL
+from alphainvest.rules.promises import AS_THEY_COME, CONDITIONAL, NOT_STEERED
 
 INPUT_TERMS = (
     "prior_weight",
@@ -116,16 +116,25 @@ class Rule(ABC):
         This is the one declaration behind `status`, `alphainvest rules` and the docs' table.
         """
 
+    def promise_in_full(self, usage: Usage) -> Guarantee:
+        """The promise, with the practices that void it and that no stream can see."""
+        promised = self.promise(usage)
+        assumptions = [promised.assumption, AS_THEY_COME]
+        # A promise that peeking would weaken rests on independence, which steering breaks too.
+        if promised != self.promise(usage | Usage.PEEKING):
+            assumptions.append(NOT_STEERED)
+        return replace(promised, assumption="; ".join(assumptions))
+
     def guarantee_for(self, facts: StreamFacts) -> Guarantee:
         """What holds for one stream, given how it has been used and corrected."""
-        promised = self.promise(facts.usage)
+        promised = self.promise_in_full(facts.usage)
         if not self.has_bound:
             return promised
         return replace(promised, bound=ErrorBound(self.alpha, 1.0, self.bound_assumptions()))
 
     def bound_assumptions(self) -> tuple[str, ...]:
         """What the bound of `has_bound` assumes."""
-        return (CONDITIONAL,)
+        return CONDITIONAL, AS_THEY_COME
 
     def advice(self, facts: StreamFacts) -> list[str]:
         """What needs the user's attention in one stream, in sentences."""

@@ -116,7 +116,7 @@ class Cautious(Learning):
             limits.append(f"at most {target:.3g}")
         if facts.retracted:
             limits.append("with retracted discoveries counted as true ones")
-        promised = self.promise(facts.usage)
+        promised = self.promise_in_full(facts.usage)
         return replace(promised, limit=", ".join(limits), bound=self.error_bound(facts))
 
     def error_bound(self, facts: StreamFacts) -> ErrorBound:

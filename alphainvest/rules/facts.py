@@ -60,4 +60,4 @@ def pool(guarantees: Sequence[Guarantee]) -> Guarantee:
     allowance = sum(bound.allowance * (bound.alpha / alpha) for bound in bounds)
     assumptions = tuple(dict.fromkeys(each for bound in bounds for each in bound.assumptions))
     pooled = ErrorBound(alpha, allowance, assumptions)
-    return Guarantee("mFDR", ", and ".join(assumptions), str(pooled), pooled)
+    return Guarantee("mFDR", "; ".join(assumptions), str(pooled), pooled)

@@ -7,6 +7,8 @@ INDEPENDENT = "null p-values are valid and independent"
 CONDITIONAL = "each null p-value is valid given all that was known at its start"
 ANY = "null p-values are valid, under any dependence"
 POSITIVE = "null p-values are valid, and independent or positively dependent (PRDS)"
+AS_THEY_COME = "no test is ordered, left out or marked invalid by its own result"
+NOT_STEERED = "no test is chosen or sized from its level or from earlier results"
 CONSERVATIVE = "nulls are uniform or uniformly conservative"
 CONVEX = f", and {CONSERVATIVE}"
 

@@ -14,7 +14,7 @@ from alphainvest.rules.base import Rule
 from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.facts import StreamFacts
 from alphainvest.rules.pacing import Pace, drop_test, reward_of
-from alphainvest.rules.promises import CONDITIONAL, fdr_or_mfdr
+from alphainvest.rules.promises import fdr_or_mfdr
 from alphainvest.rules.steps import Loop
 from alphainvest.rules.terms import (
     DEPENDENT,
@@ -216,7 +216,7 @@ class Account(Rule):
 
     def guarantee_for(self, facts: StreamFacts) -> Guarantee:
         usage = facts.usage | (Usage.CHANGES if facts.granted or facts.retracted else 0)
-        promised, bound = self.promise(usage), self.error_bound(facts)
+        promised, bound = self.promise_in_full(usage), self.error_bound(facts)
         plain = bound.alpha == self.alpha and bound.allowance == 1
         return Guarantee(promised.controls, promised.assumption, "" if plain else str(bound), bound)
 
@@ -224,7 +224,7 @@ class Account(Rule):
         """The bound on the expected number of false discoveries, which every use keeps."""
         alpha = max(self.alpha, facts.highest_alpha)
         debt = max(-facts.wealth, 0.0) / alpha
-        assumptions = (CONDITIONAL, *self.further_assumptions(facts.usage))
+        assumptions = (*self.bound_assumptions(), *self.further_assumptions(facts.usage))
         return ErrorBound(alpha, 1 + facts.granted + debt, assumptions)
 
     def advice(self, facts: StreamFacts) -> list[str]:

@@ -233,6 +233,13 @@ def test_the_guarantee_says_what_a_correction_costs():
     assert "retracted" in said("cautious", retracted=1)
 
 
+@pytest.mark.parametrize("name", ["contextual", "cautious", "saffron", "fallback"])
+def test_the_guarantee_names_the_practices_that_void_it(name):
+    assumption = ai.replay([0.5], name).attrs["guarantee"].assumption
+    assert "ordered, left out or marked invalid by its own result" in assumption
+    assert ("sized from its level" in assumption) == (name in ("contextual", "saffron"))
+
+
 def test_an_assumption_outlasts_the_option_that_made_it():
     usage = make_rule("paced").usage_of_change(make_rule("paced", conservative_nulls=True))
     guarantee = make_rule("paced").guarantee_for(StreamFacts(usage=usage))
