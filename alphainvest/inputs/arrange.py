@@ -71,55 +71,133 @@ def arrange(
     table: pd.DataFrame, context: Any, by: Any, reading: Reading, trust_context: bool
 ) -> tuple[pd.DataFrame, Layout]:
     """The table with its roles' columns read and renamed, and its other columns kept."""
-    wanted = {name: _context_source(table, name) for name in _context_names(context)}
-    ignored = [find_column(table, name) for name in reading.ignore]
-    by_source = None if by is None else find_column(table, by)
-    aside = ignored if by is None else [*ignored, by_source]
-    id_parts = [find_column(table, name) for name in reading.id]
-    named = {role: find_column(table, name) for role, name in reading.named.items()}
-    if id_parts:
-        named["id"] = id_parts[0]
-
-    found = roles.find_roles(table, named, aside)
-    for role in evidence.NUMBERS:
-        if found.get(role) in wanted.values():  # What was known beforehand is no result.
-            del found[role]
-    is_guessed = "id" in found and not id_parts and not reading.has_retries
-    if is_guessed and _names_experiments(table, found, by_source):
-        id_parts = [found.pop("id")]
-    changed = roles.parse_roles(table, found, reading.decimal, reading.day_first)
-    if len(id_parts) > 1:
-        del found["id"]
-        changed["id"] = _joined(table, id_parts)
-    if "p_value" in found and roles.is_rescaled(found["p_value"]):
-        del found["p_value"]  # Its heading would mislead, so the column stays beside the new one.
-
-    sources: dict[Any, Any] = dict(found)
-    labels = [find_column(table, name) for name in reading.text_columns]
-    keys = {}
-    for name, source in wanted.items():
-        column = _context_name(name, source, ignored)
-        keys[check_key(str(name).removeprefix(CONTEXT_PREFIX))] = column
-        sources[column] = source
-        if reading.is_text and source not in labels:
-            changed[column] = read_context(table[source], reading.day_first, trust_context)
-    check_key_count(len(keys))
+    plan = _Plan(table, reading)
+    facts = {name: _context_source(table, name) for name in _context_names(context)}
+    by_column = None if by is None else find_column(table, by)
+    plan.add_roles(list(facts.values()), by_column)
+    experiment = plan.add_experiment(by_column)
+    keys = plan.add_context(facts, trust_context)
     for name in reading.columns:
-        sources.setdefault(_spare(name), find_column(table, name))
+        plan.add_column(name)
     if by is not None:
-        by = _spare(by)
-        sources.setdefault(by, by_source)
-
-    experiment = None
-    if not found.keys() & {"group", "batch", "decision_time", "lag"}:
-        experiment = _experiment_column(table, id_parts, [*aside, found.get("id")])
-    if experiment is not None and not matching_columns([experiment], roles.EXPERIMENTS):
-        sources |= {experiment: experiment, "experiment": experiment}
-        experiment = "experiment"
-    frame, headings = _assemble(table, sources, changed, ignored)
-    if experiment is not None and experiment not in frame:
+        by = plan.add_column(by)
+    frame, headings = plan.assemble()
+    if experiment is not None and experiment not in frame:  # It is context, under another name.
         experiment = next(name for name, heading in headings.items() if heading == experiment)
     return frame, Layout(keys, headings, by, experiment)
+
+
+class _Plan:
+    """What the arranged frame will hold.
+
+    Attributes:
+        sources: For each column that is in use, the user's column that it comes from.
+        changed: The cells of the columns that had to be read, joined or rescaled.
+        id_parts: The user's columns that make up the id.
+    """
+
+    def __init__(self, table: pd.DataFrame, reading: Reading) -> None:
+        self.table = table
+        self.reading = reading
+        self.ignored = self._find(reading.ignore)
+        self.id_parts = self._find(reading.id)
+        self.sources: dict[Any, Any] = {}
+        self.changed: Columns = {}
+
+    def add_roles(self, context: list[Any], by: Any) -> None:
+        table, reading = self.table, self.reading
+        named = {role: find_column(table, name) for role, name in reading.named.items()}
+        if self.id_parts:
+            named["id"] = self.id_parts[0]
+        found = roles.find_roles(table, named, aside=[*self.ignored, by])
+
+        for role in evidence.NUMBERS:
+            if role in found and found[role] in context:  # What was known beforehand is no result.
+                del found[role]
+        is_guessed = "id" in found and not self.id_parts and not reading.has_retries
+        if is_guessed and _names_experiments(table, found, by):
+            self.id_parts = [found.pop("id")]
+
+        self.changed = roles.parse_roles(table, found, reading.decimal, reading.day_first)
+        if len(self.id_parts) > 1:
+            del found["id"]
+            self.changed["id"] = _joined(table, self.id_parts)
+        if "p_value" in found and roles.is_rescaled(found["p_value"]):
+            del found["p_value"]  # Its heading would mislead, so it stays beside the new column.
+        self.sources |= found
+
+    def add_experiment(self, by: Any) -> Any:
+        """The column whose rows share data; None if the table says itself which tests do."""
+        if self.sources.keys() & {"group", "batch", "decision_time", "lag"}:
+            return None
+        taken = [*self.ignored, by, self.sources.get("id")]
+        column = _experiment_column(self.table, self.id_parts, taken)
+        if column is None or matching_columns([column], roles.EXPERIMENTS):
+            return column
+        # A copy under the usual name says the same to a later call, which is not told the id.
+        self.sources[column] = column
+        self.sources["experiment"] = column
+        return "experiment"
+
+    def add_context(self, facts: dict[Any, Any], trusted: bool) -> dict[str, Any]:
+        """The column of each context key."""
+        check_key_count(len(facts))
+        labels = self._find(self.reading.text_columns)
+        keys = {}
+        for name, source in facts.items():
+            key = check_key(str(name).removeprefix(CONTEXT_PREFIX))
+            column = _context_name(name, source, self.ignored)
+            keys[key] = column
+            self.sources[column] = source
+            if self.reading.is_text and source not in labels:
+                cells = self.table[source]
+                self.changed[column] = read_context(cells, self.reading.day_first, trusted)
+        return keys
+
+    def add_column(self, name: Any) -> Any:
+        """Keep a loosely named column under that name, or one like it, which is returned."""
+        column = _spare(name)
+        self.sources.setdefault(column, find_column(self.table, name))
+        return column
+
+    def assemble(self) -> tuple[pd.DataFrame, dict[Any, Any]]:
+        """The frame, and the user's own name for each column that was renamed."""
+        names: dict[Any, list[Any]] = {heading: [] for heading in self.table.columns}
+        for name, heading in self.sources.items():
+            names[heading].append(name)
+        headings = {}
+        for heading, new_names in names.items():
+            if not new_names:
+                new_names.append(self._idle_name(heading))
+            if heading not in new_names:
+                headings[new_names[0]] = heading
+        has_copies = sum(map(len, names.values())) > len(names)
+        if not (self.changed or headings or has_copies):
+            return self.table, headings
+
+        columns = {name: cells for name, cells in self.changed.items() if name not in self.sources}
+        for heading, new_names in names.items():
+            for name in new_names:
+                columns[name] = self.changed.get(name, self.table[heading])
+        arrays = {name: cells.array for name, cells in columns.items()}
+        return pd.DataFrame(arrays, self.table.index, copy=False), headings
+
+    def _idle_name(self, heading: Any) -> Any:
+        """A name under which a column that plays no role will go on playing none."""
+        name = _spare(heading)
+        if heading in self.ignored and roles.suggests_role(heading):
+            name = f"{heading}_input"
+        while self._is_taken(name, heading):
+            name = f"{name}_input"
+        return name
+
+    def _is_taken(self, name: Any, heading: Any) -> bool:
+        if name in self.sources or name in self.changed:
+            return True
+        return name != heading and name in self.table
+
+    def _find(self, names: Sequence[str]) -> list[Any]:
+        return [find_column(self.table, name) for name in names]
 
 
 def _context_names(context: Any) -> list[Any]:
@@ -169,10 +247,12 @@ def _names_experiments(table: pd.DataFrame, found: dict[str, Any], by: Any) -> b
     if not parts and not matching_columns([column], roles.EXPERIMENTS):
         return False
     key = [column] if by is None else [column, by]
+    if not table.duplicated(key).any():
+        return False
+    # A row that is there twice over is a slip, which the check of the ids will name.
     outcomes = [found[role] for role in ("p_value", "e_value") if role in found]
-    # A test that is there twice over is a slip, which the check of the ids will name.
-    is_slip = table.duplicated([*key, *(parts or outcomes)]).any()
-    return bool(table.duplicated(key).any() and not is_slip)
+    suspects = table[table.duplicated([*key, *outcomes], keep=False)]
+    return not suspects.astype(str).duplicated().any()
 
 
 def _experiment_column(table: pd.DataFrame, id_parts: list[Any], taken: list[Any]) -> Any:
@@ -191,28 +271,3 @@ def _joined(table: pd.DataFrame, names: list[Any]) -> "pd.Series[Any]":
     parts = [series_text(table[name]).to_pandas().astype("string") for name in names]
     joined: pd.Series[Any] = parts[0].str.cat(parts[1:], sep="/")
     return joined.set_axis(table.index)
-
-
-def _assemble(
-    table: pd.DataFrame, sources: dict[Any, Any], changed: Columns, ignored: list[Any]
-) -> tuple[pd.DataFrame, dict[Any, Any]]:
-    """The columns in their order, with those in use under their new names; and their old names."""
-    names: dict[Any, list[Any]] = {heading: [] for heading in table.columns}
-    for name, heading in sources.items():
-        names[heading].append(name)
-    taken = {*sources, *changed}
-    for heading, own in names.items():
-        if not own:
-            is_ignored = heading in ignored and roles.suggests_role(heading)
-            name = f"{heading}_input" if is_ignored else _spare(heading)
-            while name in taken or (name != heading and name in names):
-                name = f"{name}_input"
-            own.append(name)
-    headings = {own[0]: heading for heading, own in names.items() if heading not in own}
-    if not changed and not headings and all(len(own) == 1 for own in names.values()):
-        return table, headings
-    columns = {name: column for name, column in changed.items() if name not in sources}
-    for heading, own in names.items():
-        columns |= {name: changed.get(name, table[heading]) for name in own}
-    arrays = {name: column.array for name, column in columns.items()}
-    return pd.DataFrame(arrays, table.index, copy=False), headings

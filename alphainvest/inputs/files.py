@@ -10,6 +10,7 @@ import pandas as pd
 from alphainvest.errors import InputError
 from alphainvest.inputs import guards, roles
 from alphainvest.inputs.arrange import Reading
+from alphainvest.inputs.context_guard import alike
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.names import RESULTS
 from alphainvest.inputs.platforms import TEXT_COLUMNS
@@ -107,7 +108,7 @@ def read_tests(
         table = check_tests(check_cells(cells, names_in(context), by, reading, trusted, name))
     frame = table.frame.copy(deep=False)
     for label in matching_columns(frame.columns, reading.text_columns):
-        if guards.alike(frame[label].unique().tolist()):
+        if alike(frame[label].unique().tolist()):
             frame[label] = frame[label].astype("category")  # so that later calls take them as meant
     frame.attrs = {
         "headings": table.layout.headings,

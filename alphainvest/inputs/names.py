@@ -13,6 +13,13 @@ MARKS = {"peeked": Usage.PEEKING, "lagged": Usage.LAGS}
 
 RESULTS = ("level", "rejected", "wealth")
 
+OUTCOMES = (
+    *("effect", "relative_effect", "lift", "uplift", "estimate", "log2_fold_change", "log_fc"),
+    *("z", "z_score", "z_value", "t_value", "t_stat", "stat", "statistic", "chisq"),
+    *("padj", "adj_p_val", "q_value", "fdr"),
+)
+"""What tools call the numbers that they work out from a test's own data."""
+
 CONTEXT_PREFIX = "context."
 """Marks the column of a context key that has the name of one of our own columns."""
 

@@ -20,10 +20,10 @@ _STRETCHES, _STRETCH = 32, 256
 _BINS = 40
 
 
-def sample_rows(count: int) -> NDArray[np.int64] | slice:
+def sample_rows(count: int) -> NDArray[np.int64]:
     """Stretches of neighbouring rows, from the first to the last, so that the cost is bounded."""
     if count <= _STRETCHES * _STRETCH:
-        return slice(None)
+        return np.arange(count)
     starts = np.linspace(0, count - _STRETCH, _STRETCHES).astype(np.int64)
     return (starts[:, None] + np.arange(_STRETCH)).ravel()
 

@@ -21,7 +21,6 @@ from alphainvest.inputs.names import FINISHED as FINISHED
 from alphainvest.inputs.names import INVALID as INVALID
 from alphainvest.inputs.names import MARKS as MARKS
 from alphainvest.inputs.names import OWN_COLUMNS as OWN_COLUMNS
-from alphainvest.inputs.names import RESULTS
 from alphainvest.inputs.names import RUNNING as RUNNING
 from alphainvest.inputs.order import Order, find_order
 from alphainvest.inputs.values import check_name
@@ -81,6 +80,13 @@ class TestTable:
     def columns(self) -> dict[str, Any]:
         """The frame's column for each context key."""
         return self.layout.context
+
+    @property
+    def outcomes(self) -> tuple[str, Floats]:
+        """The name and values of the p-values, or of the e-values if there are only those."""
+        if self.e_value is not None and np.isnan(self.p_value).all():
+            return "e_value", self.e_value
+        return "p_value", self.p_value
 
     def heading(self, name: Any) -> Any:
         """The user's own name for one of the frame's columns."""
@@ -245,8 +251,7 @@ def check_tests(
             given, platform = export.tests, export.platform
     if np.ndim(context) == 2:
         given, context = _join_context(given, pd.DataFrame(context))
-    # Labels that were decided before, as in a stream's history, are past correcting.
-    as_spelt = "context" in trusted or all(result in given for result in RESULTS)
+    as_spelt = "context" in trusted or guards.was_decided(given)
     frame, layout = arrange(given, context, by, reading, as_spelt)
     if reading.is_text:
         given = frame
@@ -256,14 +261,8 @@ def check_tests(
         table = _tested_rows(table, table.status)
     if reading.shuffle is not None:
         table = _take(table, _shuffled(table, reading.shuffle), shuffle=reading.shuffle)
-        trusted |= {"order"}
     try:
-        if not as_spelt:
-            guards.refuse_misspelt(table, reading.text_columns)
-        if "context" not in trusted:
-            guards.refuse_outcome(table)
-        if "order" not in trusted:
-            guards.refuse_sorted(table)
+        guards.run_guards(table, trusted, reading.text_columns)
     except InputError as objection:
         if not may_be_stored:
             raise

@@ -111,6 +111,8 @@ def test_ends_that_follow_the_outcome_need_start_dates():
     tests = pd.DataFrame({"p_value": p, "end_date": start + np.where(p < 0.05, 3, 30)})
     with pytest.raises(ai.InputError, match=r"end_date is the only time.*start dates"):
         check_tests(tests)
+    with pytest.raises(ai.InputError, match="start dates"):  # A shuffle moves no end.
+        ai.tables.read_tests(tests, shuffle=1)
     assert len(check_tests(tests.assign(start_date=start))) == 400
     assert len(check_tests(tests.assign(end_date=start + 14))) == 400
 
