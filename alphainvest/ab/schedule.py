@@ -11,8 +11,8 @@ from alphainvest.ab.columns import Sheet
 from alphainvest.ab.layouts import Arms
 from alphainvest.ab.totals import Floats, Indices, Mask, numbered
 from alphainvest.errors import InputError
+from alphainvest.tables.rows import place
 from alphainvest.tables.times import parse_time_columns, serial_dates
-from alphainvest.tables.values import place
 
 _EPOCH = pd.Timestamp(0, tz="UTC")
 _JUMP = 3.0

@@ -11,8 +11,8 @@ import orjson
 from alphainvest.context.learning import Past
 from alphainvest.context.table import Context, Record
 from alphainvest.errors import InputError, LimitError
-from alphainvest.inputs.values import shown
 from alphainvest.rules.events import Floats
+from alphainvest.wording import shown
 
 MAX_HISTORY_TESTS = 50_000
 """Of a longer history only this many, the latest, are used."""
@@ -35,8 +35,9 @@ class Prior:
     @classmethod
     def read(cls, history: Any, context: Any = None) -> "Prior":
         """From a frame or a stream. With no `context`, every column not our own is context."""
+        from alphainvest.inputs.names import OWN_COLUMNS
         from alphainvest.inputs.order import order_events
-        from alphainvest.inputs.table import OWN_COLUMNS, as_frame, check_tests
+        from alphainvest.inputs.table import as_frame, check_tests
 
         try:
             if hasattr(history, "within"):

@@ -7,8 +7,9 @@ from numbers import Real
 from typing import Any
 
 from alphainvest.errors import InputError, LimitError
-from alphainvest.inputs.values import check_context, check_name, shown
+from alphainvest.inputs.values import check_context, check_name
 from alphainvest.stopping import Plan
+from alphainvest.wording import shown
 
 UNNAMED = ""
 """An arm or a metric that takes its name from the first data that give one."""

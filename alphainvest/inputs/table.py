@@ -15,21 +15,23 @@ from alphainvest.inputs.arrange import Layout, Reading, arrange
 from alphainvest.inputs.evidence import Bounds, EvidenceColumns
 from alphainvest.inputs.exports import read_export
 from alphainvest.inputs.guards import Trust
-from alphainvest.inputs.names import ABANDONED as ABANDONED
-from alphainvest.inputs.names import CONTEXT_PREFIX as CONTEXT_PREFIX
-from alphainvest.inputs.names import FINISHED as FINISHED
-from alphainvest.inputs.names import INVALID as INVALID
-from alphainvest.inputs.names import MARKS as MARKS
-from alphainvest.inputs.names import OWN_COLUMNS as OWN_COLUMNS
-from alphainvest.inputs.names import RUNNING as RUNNING
+from alphainvest.inputs.names import (
+    CONTEXT_PREFIX,
+    FINISHED,
+)
 from alphainvest.inputs.order import Order, find_order
 from alphainvest.inputs.values import check_name
 from alphainvest.rules.events import Bools, Floats, Ints
 from alphainvest.tables import frames
-from alphainvest.tables.rows import EMPTY, NO, answers, check_each, numbered
-from alphainvest.tables.rows import Labels as Labels
-from alphainvest.tables.rows import fail_at as fail_at
-from alphainvest.tables.rows import row_numbers as row_numbers
+from alphainvest.tables.rows import (
+    EMPTY,
+    NO,
+    Labels,
+    answers,
+    check_each,
+    fail_at,
+    numbered,
+)
 from alphainvest.wording import argument, shown
 
 

@@ -13,8 +13,7 @@ from uuid import UUID
 import numpy as np
 
 from alphainvest.errors import InputError, LimitError
-from alphainvest.wording import PADDING
-from alphainvest.wording import shown as shown
+from alphainvest.wording import PADDING, shown
 
 MAX_NAME_CHARACTERS = 512
 MAX_TEXT_CHARACTERS = 4096

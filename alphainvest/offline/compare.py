@@ -9,7 +9,6 @@ import pandas as pd
 from alphainvest.errors import InputError, refuse_misspelt_keywords
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.table import check_tests
-from alphainvest.inputs.values import shown
 from alphainvest.offline.lineup import (
     Rules,
     Verdicts,
@@ -23,6 +22,7 @@ from alphainvest.rules import make_rule
 from alphainvest.rules.events import Bools, Floats
 from alphainvest.tables import find_column
 from alphainvest.tables.rows import EMPTY, NO, YES, answers, fail_at
+from alphainvest.wording import shown
 
 _COUNTS = ("discoveries", "above_alpha", "true_discoveries", "false_discoveries")
 

@@ -10,12 +10,12 @@ from alphainvest.context import learner_for
 from alphainvest.errors import InputError
 from alphainvest.inputs.order import Order, order_events
 from alphainvest.inputs.table import TestTable
-from alphainvest.inputs.values import shown
 from alphainvest.offline.replay import decide
 from alphainvest.records import Guarantee, Progress
 from alphainvest.rules import Rule, make_rule, names, rule_class
 from alphainvest.rules.events import Bools, Floats
 from alphainvest.rules.promises import POSITIVE
+from alphainvest.wording import shown
 
 Rules = str | Sequence[str] | Mapping[str, Mapping[str, Any]] | None
 """Names, "all", or labels that each map to a `rule` and its own options."""

@@ -8,7 +8,8 @@ import pandas as pd
 
 from alphainvest.errors import InputError, refuse_misspelt_keywords
 from alphainvest.inputs.guards import Trust, check_trust
-from alphainvest.inputs.table import CONTEXT_PREFIX, TestTable, check_tests
+from alphainvest.inputs.names import CONTEXT_PREFIX
+from alphainvest.inputs.table import TestTable, check_tests
 from alphainvest.offline.replay import replay
 from alphainvest.records import Guarantee
 from alphainvest.regression.encoding import Floats, as_numbers, is_number

@@ -101,7 +101,7 @@ class SampleSize(BaseModel):
 
 def rows(tests: "pd.DataFrame") -> list[dict[str, Any]]:
     """A history's rows, each with its own context keys gathered under `context`."""
-    from alphainvest.inputs.table import CONTEXT_PREFIX
+    from alphainvest.inputs.names import CONTEXT_PREFIX
 
     keys = tests.attrs["context"]
     found: list[Any] = tests.to_dict("records")

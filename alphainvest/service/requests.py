@@ -253,7 +253,7 @@ class Batch(Body):
         """The frame that `Stream.test_many` takes, and its context columns."""
         import pandas as pd
 
-        from alphainvest.inputs.table import CONTEXT_PREFIX
+        from alphainvest.inputs.names import CONTEXT_PREFIX
         from alphainvest.tables.frames import from_records
 
         given = {"p_value"}.union(*(row.model_fields_set for row in self.tests)) - {"context"}

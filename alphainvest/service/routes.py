@@ -13,12 +13,13 @@ from fastapi.responses import StreamingResponse
 
 from alphainvest import rules
 from alphainvest.errors import InputError
-from alphainvest.inputs.values import check_exact_name, check_name, shown
+from alphainvest.inputs.values import check_exact_name, check_name
 from alphainvest.records import Decision, Explanation, Status, Ticket
 from alphainvest.service import answers, requests
 from alphainvest.service.dispatch import AUDIT, BULK, Opened, PlainRoute, in_bundles
 from alphainvest.service.workers import AppWorkers
 from alphainvest.stream import Stream, list_streams, open_stream
+from alphainvest.wording import shown
 
 router = APIRouter(route_class=PlainRoute)
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from alphainvest.errors import ConflictError, InputError, LimitError
 from alphainvest.inputs import values
-from alphainvest.inputs.values import shown
 from alphainvest.rules import Rule, make_rule
 from alphainvest.stream.events import CHANGE, GRANT, load, note_step
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.settings import FORMAT, Settings
+from alphainvest.wording import shown
 
 MAX_GRANT = 1e6
 MAX_CHANGES = 10_000

@@ -8,10 +8,10 @@ from typing import Any
 from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs import values
 from alphainvest.inputs.sortedness import MIN_ROWS
-from alphainvest.inputs.values import shown
 from alphainvest.records import Evidence, EvidenceGroup, Look, Ticket
 from alphainvest.stream.events import ABANDON, FINISH, HOLD, INVALID, LOOK, START, TEST, load
 from alphainvest.stream.operations import NOTHING, Operation, bounded_json, check_valid
+from alphainvest.wording import shown
 
 
 def start(test: Any, context: Any, group: Any, **declared: Any) -> Operation:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from alphainvest.context.table import Context
-from alphainvest.inputs import table as tables
+from alphainvest.inputs import names as table_names
 from alphainvest.inputs.order import holds_outcomes, order_events
 from alphainvest.inputs.table import TestTable
 from alphainvest.inputs.values import WEIGHTS
@@ -41,7 +41,7 @@ def table_operations(table: TestTable) -> Operations:
     kinds = [HOLD] * len(rows) if holds else _KIND_OF_EVENT[order.events % KINDS].tolist()
     joined = [False] * len(rows) if order.joined is None else order.joined[tests].tolist()
     if table.status is not None:
-        invalid = np.flatnonzero(table.status == tables.INVALID)
+        invalid = np.flatnonzero(table.status == table_names.INVALID)
         rows = np.concatenate([rows, invalid])
         kinds += [INVALID] * len(invalid)
         joined += [False] * len(invalid)
@@ -136,7 +136,7 @@ def _details(table: TestTable) -> list[Mapping[str, Any]]:
             columns[name] = _cells(weights)
     if (lags := table.numbers("lag")) is not None:
         columns["lag"] = np.nan_to_num(np.minimum(lags, 2**53)).astype(np.int64).tolist()
-    for name in tables.MARKS:
+    for name in table_names.MARKS:
         if (marked := table.marked(name)).any():
             columns[name] = [mark or None for mark in marked.tolist()]
     if not columns:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from alphainvest.inputs.table import CONTEXT_PREFIX, OWN_COLUMNS
+from alphainvest.inputs.names import CONTEXT_PREFIX, OWN_COLUMNS
 from alphainvest.inputs.values import MAX_CONTEXT_KEYS, WEIGHTS
 from alphainvest.stream import search
 from alphainvest.stream.events import (

@@ -11,9 +11,10 @@ import numpy as np
 from alphainvest.context.table import Context, Record
 from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs.evidence import EvidenceColumns, findings
-from alphainvest.inputs.values import MAX_JSON_CHARACTERS, WEIGHTS, shown
+from alphainvest.inputs.values import MAX_JSON_CHARACTERS, WEIGHTS
 from alphainvest.records import Evidence
 from alphainvest.stream.events import dump
+from alphainvest.wording import shown
 
 OF_OPENINGS = ("lag", "lagged", "together", *WEIGHTS)
 """The details that a test declares at its start, and that its ending does not repeat."""

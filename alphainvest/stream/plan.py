@@ -8,7 +8,7 @@ import numpy as np
 
 from alphainvest.errors import ConflictError, LimitError
 from alphainvest.inputs.groups import late_member, together
-from alphainvest.inputs.values import MAX_RUNNING_TESTS, shown
+from alphainvest.inputs.values import MAX_RUNNING_TESTS
 from alphainvest.rules import Usage
 from alphainvest.stream.events import (
     ABANDON,
@@ -23,6 +23,7 @@ from alphainvest.stream.events import (
     was_peeked,
 )
 from alphainvest.stream.operations import NOTHING, Edit, Operations
+from alphainvest.wording import shown
 from alphainvest_storage.schema import Event
 
 _SHOWING_AN_OUTCOME = (ENDING | {HOLD}) - {CANCEL}

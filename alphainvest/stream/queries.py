@@ -6,7 +6,7 @@ from typing import Any
 from alphainvest.context.learning import Model
 from alphainvest.engine.decider import EventBatch
 from alphainvest.errors import InputError, NotFoundError
-from alphainvest.inputs.values import check_name, shown
+from alphainvest.inputs.values import check_name
 from alphainvest.records import Decision, Explanation, Status
 from alphainvest.rules import StreamFacts, Usage
 from alphainvest.stream import events, plan
@@ -16,6 +16,7 @@ from alphainvest.stream.models import LoggedModels
 from alphainvest.stream.operations import Operation, Operations
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.snapshot import StoredTest
+from alphainvest.wording import shown
 
 
 def find_test(now: PendingWrite, given: Any) -> StoredTest:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from alphainvest.errors import ConflictError, LimitError, NotFoundError
-from alphainvest.inputs.values import MAX_LOOKS, WEIGHTS, normal_name, shown
+from alphainvest.inputs.values import MAX_LOOKS, WEIGHTS, normal_name
 from alphainvest.rules import Rule
 from alphainvest.stream.events import (
     ABANDON,
@@ -26,6 +26,7 @@ from alphainvest.stream.events import (
 )
 from alphainvest.stream.operations import OF_OPENINGS, Edit, Operations
 from alphainvest.stream.snapshot import Snapshot, StoredTest
+from alphainvest.wording import shown
 from alphainvest_storage.schema import FIRST_LOOK_STEP, Event
 
 Answer = Event | int

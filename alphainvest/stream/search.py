@@ -7,10 +7,11 @@ from typing import Any
 
 from alphainvest.errors import InputError
 from alphainvest.inputs import values
-from alphainvest.inputs.values import normal_name, shown
+from alphainvest.inputs.values import normal_name
 from alphainvest.stream.events import HOLD, START, STATUS, TEST, load, microseconds
 from alphainvest.stream.retries import is_word, same_cell
 from alphainvest.stream.snapshot import Snapshot, StoredTest, by_test
+from alphainvest.wording import shown
 from alphainvest_storage import indexes
 from alphainvest_storage.log import Search
 from alphainvest_storage.schema import Event

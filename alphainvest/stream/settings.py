@@ -8,10 +8,10 @@ from alphainvest.context.learning import Model
 from alphainvest.engine.decider import Decider
 from alphainvest.engine.prior import Prior
 from alphainvest.errors import ConflictError, InputError, StorageError
-from alphainvest.inputs.values import shown
 from alphainvest.rules import Rule, make_rule, rule_class
 from alphainvest.stream.events import CHANGE, CREATE, HISTORY, Tally, dump, load, note_step
 from alphainvest.stream.snapshot import Snapshot, check_link
+from alphainvest.wording import shown
 
 FORMAT = 2
 """What a new stream's calls mean. A stream of format 1 keeps its meaning until it is upgraded."""

@@ -11,8 +11,9 @@ from typing import Any, NoReturn, TypeVar
 import orjson
 
 from alphainvest.errors import VerificationError
-from alphainvest.inputs.values import normal_name, shown
+from alphainvest.inputs.values import normal_name
 from alphainvest.stream.events import EXPERIMENT, HOLD, LOOK, START, STATUS, Tally
+from alphainvest.wording import shown
 from alphainvest_storage import indexes
 from alphainvest_storage.log import Log
 from alphainvest_storage.schema import (

@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
 from alphainvest.errors import AlphaInvestError, ConflictError, InputError
-from alphainvest.inputs.values import shown
 from alphainvest.records import Decision, Evidence, EvidenceGroup, Progress, Status, Ticket
 from alphainvest.stream import adjustments, checked, routing, search
 from alphainvest.stream.awaitable import AwaitableStream, is_async
@@ -17,6 +16,7 @@ from alphainvest.stream.operations import Operation
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.reading import StreamReader
 from alphainvest.stream.snapshot import collector_paused
+from alphainvest.wording import shown
 from alphainvest_storage.schema import Event
 
 if TYPE_CHECKING:

@@ -9,7 +9,6 @@ import numpy as np
 
 from alphainvest.context.table import Context
 from alphainvest.errors import InputError, VerificationError
-from alphainvest.inputs.values import shown
 from alphainvest.records import Progress
 from alphainvest.rules import Usage
 from alphainvest.stream.accounts import Accounts, from_bytes, to_bytes
@@ -32,6 +31,7 @@ from alphainvest.stream.models import FitNeeded, LoggedModels
 from alphainvest.stream.operations import Operations, Outcomes, Source, runs
 from alphainvest.stream.settings import Setup
 from alphainvest.stream.snapshot import Snapshot, by_test, check_link, collector_paused, differs
+from alphainvest.wording import shown
 from alphainvest_storage import heads, indexes
 from alphainvest_storage.log import Log
 from alphainvest_storage.schema import Event

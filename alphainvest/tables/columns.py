@@ -10,8 +10,7 @@ from functools import lru_cache
 import pandas as pd
 
 from alphainvest.errors import InputError
-from alphainvest.wording import listed as listed
-from alphainvest.wording import shown
+from alphainvest.wording import listed, shown
 
 ROW_NAMES = "row_name"
 """The name given to a first column that has no heading, as R and pandas write one."""

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from alphainvest.errors import InputError
 from alphainvest.tables.cells import Column, from_series
-from alphainvest.tables.values import place, readings, series_text, without_missing
+from alphainvest.tables.rows import place
+from alphainvest.tables.values import readings, series_text, without_missing
 from alphainvest.wording import argument
 
 _UTC = pa.timestamp("us", "UTC")

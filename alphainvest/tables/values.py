@@ -20,8 +20,7 @@ from alphainvest.tables.cells import (
     text_bytes,
     whole_if_possible,
 )
-from alphainvest.tables.rows import ANSWERS
-from alphainvest.tables.rows import place as place
+from alphainvest.tables.rows import ANSWERS, place
 from alphainvest.wording import PADDING, argument
 
 MISSING = pa.array(

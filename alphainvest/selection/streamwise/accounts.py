@@ -11,7 +11,8 @@ from alphainvest.context.learning import Model, Past
 from alphainvest.context.table import Context
 from alphainvest.engine.decider import Decider, EventBatch, fit
 from alphainvest.errors import ConflictError, InputError, NotFoundError
-from alphainvest.inputs.table import CONTEXT_PREFIX, check_tests
+from alphainvest.inputs.names import CONTEXT_PREFIX
+from alphainvest.inputs.table import check_tests
 from alphainvest.records import Guarantee
 from alphainvest.regression.encoding import Floats
 from alphainvest.rules import make_rule, rule_class
