@@ -48,6 +48,7 @@ class Evidence:
         alternative: "two-sided", "greater" or "less", if it is known which the p-value is for.
         smallest_p_value: The method cannot give a p-value below this.
         as_released: For a look, the same data under the sequential test of release 0.1.
+        tails: For a look, gives the fixed-size test's one-sided p-values, for a rise and a fall.
         bounds: Maps a level to the interval that excludes `null_value` just when p ≤ level.
     """
 
@@ -72,6 +73,7 @@ class Evidence:
     smallest_p_value: float = 0.0
     as_released: Callable[[], "Evidence"] | None = field(default=None, repr=False, compare=False)
     alternative: str | None = None
+    tails: Callable[[], tuple[float, float]] | None = field(default=None, repr=False, compare=False)
 
     @property
     def has_direction(self) -> bool:

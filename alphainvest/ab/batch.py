@@ -172,8 +172,14 @@ class Batch:
             null_value=null,
             alternative=("two-sided", "greater", "less")[int(self.sign[row])],
             bounds=partial(self._interval, row),
+            tails=None if self.progress is None else partial(self._tails, row),
             **facts,
         )
+
+    def _tails(self, row: int) -> tuple[float, float]:
+        twice = np.array([row, row])
+        greater, less = self.contrasts.take(twice).tail(np.array([1.0, -1.0]), self.null[twice])
+        return float(greater), float(less)
 
     def _interval(self, row: int, level: float) -> Interval:
         alone = self if len(self.null) == 1 else self.take(np.array([row]))

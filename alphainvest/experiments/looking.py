@@ -56,15 +56,27 @@ def admit(writer: Writer, state: State, data: Data, may_guess: bool = False) -> 
 
 def take(writer: Writer, admitted: Admitted, group: str | None = None, **declared: Any) -> Step:
     """Start the tests that the ledger lacks, and take the new looks. Endings are not queued."""
-    state, matched = admitted.state, admitted.matched
-    if not state.groups and _allows_no_test(state, matched):
-        machine.hold(state, matched)
+    begin(writer, admitted, group, **declared)
+    return advance(writer, admitted)
+
+
+def begin(writer: Writer, admitted: Admitted, group: str | None = None, **declared: Any) -> None:
+    """The first half of `take`: queue the starts."""
+    state = admitted.state
+    if state.groups or not _allows_no_test(state, admitted.matched):
+        writer.start(state, group, **declared)
+
+
+def advance(writer: Writer, admitted: Admitted) -> Step:
+    """The second half of `take`. Looks need their tests' levels, and one look alone does not."""
+    state = admitted.state
+    if not state.groups and _allows_no_test(state, admitted.matched):
+        machine.hold(state, admitted.matched)
         return Step()
-    writer.start(state, group, **declared)
     if any(test.plan and test.running and _lacks_level(test) for test in state.tests):
         writer.flush()
     elapsed = max(time.time() - state.started_at, 0.0) / 86_400
-    return machine.advance(state, matched, admitted.data, elapsed)
+    return machine.advance(state, admitted.matched, admitted.data, elapsed)
 
 
 def _lacks_level(test: Test) -> bool:

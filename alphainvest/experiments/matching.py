@@ -174,7 +174,7 @@ def _as_designed(test: Test, series: Series, by_name: dict[tuple[str, str], Seri
     if test.last is None and test.running:
         test.side = -1 if series.lower_is_better else test.side
         test.margin = test.margin or series.margin
-        test.across = series.across
+        test.across, test.peeked = series.across, series.peeked
         test.can_win = series.sign in (0, test.side)
         test.context = test.context if test.started else series.context
         if not test.added:

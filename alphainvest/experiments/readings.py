@@ -73,6 +73,7 @@ class Series:
         lower_is_better: False also if the source does not say.
         sign: 1 or −1 if only a rise or only a fall was asked about, and else 0.
         across: Whether the test is of all arms at once, for want of a control.
+        peeked: Whether the source's one p-value comes from a sequential test of its own.
         context: Facts for the learner.
         bounds: From a reading's row, and the chance of missing below and above, to its interval.
         against: From another arm's series and a margin, to this arm's readings against that arm.
@@ -88,6 +89,7 @@ class Series:
     margin: float = 0.0
     sign: int = 0
     across: bool = False
+    peeked: bool = False
     planned_size: float | None = None
     method: str = ""
     ranking: Ranking | None = None

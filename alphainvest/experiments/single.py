@@ -23,7 +23,7 @@ def read(given: Any, state: State, day: float, final: bool) -> Data:
     by_metric = _by_metric(given)
     control = control or "control"
     if not all(control in arms for arms in by_metric.values()):
-        return _of_table(_rows(by_metric), state, state.design.control, day, final)
+        return _of_table(_analysed(by_metric, state), state, control, day, final)
     series = []
     for metric, arms in by_metric.items():
         if len(arms) < 2:
@@ -76,14 +76,18 @@ def _by_arm(arms: Any) -> dict[str, Any]:
     return {check_name(arm, "an arm"): totals for arm, totals in arms.items()}
 
 
-def _rows(by_metric: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _analysed(by_metric: Mapping[str, Mapping[str, Any]], state: State) -> Any:
+    """As a table, in which a control is found by its name, and else no arm is one."""
+    from alphainvest.ab import analyse
+
     rows = []
     for metric, arms in by_metric.items():
         for arm, totals in arms.items():
             if not isinstance(totals, Mapping):
                 raise InputError("no arm is called 'control'; name the control when you start")
             rows.append({**totals, "arm": arm} | ({"metric": metric} if metric else {}))
-    return rows
+    control = state.primaries[0].control if state.tests else None
+    return analyse(rows, name=state.name, control=control, layout="arms")
 
 
 def _of_table(given: Any, state: State, control: str | None, day: float, final: bool) -> Data:

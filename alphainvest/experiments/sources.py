@@ -176,6 +176,7 @@ def _series(head: Any, readings: list[Reading], context: Mapping[Any, Any]) -> S
         margin=head.margin,
         sign=int(head.sign),
         across=head.across,
+        peeked=getattr(head, "peeked", False),
         planned_size=known(head.planned_size),
         method=head.method if isinstance(head.method, str) else "",
         context=check_context(context),

@@ -20,6 +20,7 @@ class Test:
         side: 1 if higher is better, and else −1.
         can_win: False if only the worse direction was asked about.
         across: Whether the test is of all arms at once, for want of a control.
+        peeked: Whether a platform looked at it more than once, though it has no plan here.
         share: The arm's planned share of the units that it and its control get.
         added: Whether the arm came later, with a control of its own.
         context: Facts for the learner, beside the experiment's own.
@@ -44,6 +45,7 @@ class Test:
     margin: float = 0.0
     can_win: bool = True
     across: bool = False
+    peeked: bool = False
     share: float | None = None
     added: bool = False
     plan: Plan | None = None

@@ -18,9 +18,11 @@ from alphainvest.experiments.writer import Writer
 from alphainvest.inputs.values import check_name
 from alphainvest.records import Progress
 from alphainvest.stream import Stream, open_stream
+from alphainvest.stream.snapshot import collector_paused
 from alphainvest.wording import argument, listed, shown
 
 
+@collector_paused()
 def decide(
     results: Results,
     stream: Stream | None = None,
@@ -125,6 +127,8 @@ class _Run:
     states: list[State] = field(default_factory=list)
     due: list[tuple[float, int, Ending]] = field(default_factory=list)
     count: int = 0
+    begun: list[tuple[looking.Admitted, Scheduled, float]] = field(default_factory=list)
+    next_look: float = math.inf
     passed_over: list[str] = field(default_factory=list)
 
     def report(self) -> pd.DataFrame:
@@ -173,18 +177,21 @@ class _Run:
             has_start = not math.isnan(experiment.started)
             started = experiment.started if has_start else started + job.stagger
             try:
-                self._take(experiment, stored.get(experiment.name), started)
+                admitted = self._admit(experiment, stored.get(experiment.name))
             except (ConflictError, InputError) as error:
                 refusals.append(error)
                 self._refuse(experiment.name, error)
+            else:
+                self._begin(admitted, experiment, started)
             if job.progress:
                 job.progress(done, len(table))
         if refusals and len(refusals) == len(table):
             raise refusals[0]
+        self._advance_begun()
         self._end_until(math.inf)
         self.writer.close()
 
-    def _take(self, experiment: Scheduled, stored: State | None, started: float) -> None:
+    def _admit(self, experiment: Scheduled, stored: State | None) -> looking.Admitted:
         name, data = check_name(experiment.name, "an experiment"), experiment.data
         if experiment.finished < experiment.started:
             raise InputError(f"experiment {shown(name)} ends before it starts; correct its dates")
@@ -192,24 +199,39 @@ class _Run:
         if stored is None or not stored.groups:
             design = replace(design, context=_shared_context(experiment))
         state = looking.state_for(name, stored, design)
-        admitted = looking.admit(self.writer, state, data, self.may_guess)
+        return looking.admit(self.writer, state, data, self.may_guess)
+
+    def _begin(self, admitted: looking.Admitted, experiment: Scheduled, started: float) -> None:
+        state = admitted.state
+        if started >= self.next_look:
+            self._advance_begun()
         self._end_until(started)
-        step = looking.take(self.writer, admitted)
-        for ending in step.endings:
-            self.count += 1
-            heapq.heappush(
-                self.due, (_when(ending, experiment, state, started), self.count, ending)
-            )
-        self.writer.keep(state, "look", step)
+        looking.begin(self.writer, admitted)
         self.states.append(state)
-        self.passed_over += [
-            f"{shown(test)}: {reason}"
-            for test, points in step.path.items()
-            for *_, reason in points
-            if reason is not None
-        ]
-        if problem := next(iter(admitted.conflicts), None) or verdicts.problem_of(state):
-            self.problems[name] = problem
+        self.begun.append((admitted, experiment, started))
+        days = (series.readings[0].day for series in admitted.matched.values())
+        first_look = _when(min(days, default=math.inf), experiment, state, started)
+        self.next_look = min(self.next_look, first_look)
+
+    def _advance_begun(self) -> None:
+        """No experiment ends before its first look, so all that start until then go together."""
+        for admitted, experiment, started in self.begun:
+            state, step = admitted.state, looking.advance(self.writer, admitted)
+            for ending in step.endings:
+                self.count += 1
+                time = _when(ending.day, experiment, state, started)
+                heapq.heappush(self.due, (time, self.count, ending))
+            self.writer.keep(state, "look", step)
+            self.passed_over += [
+                f"{shown(test)}: {point[-1]}"
+                for test, points in step.path.items()
+                for point in points
+                if point[-1] is not None
+            ]
+            if problem := next(iter(admitted.conflicts), None) or verdicts.problem_of(state):
+                self.problems[state.name] = problem
+        self.begun.clear()
+        self.next_look = math.inf
 
     def _refuse(self, name: str, error: Exception) -> None:
         """The experiment stays as it is stored. What was tried on its state is dropped."""
@@ -221,13 +243,13 @@ class _Run:
             self.writer.end([heapq.heappop(self.due)[2]])
 
 
-def _when(ending: Ending, experiment: Scheduled, state: State, started: float) -> float:
-    """When a test ended, on the table's clock. With no looks and no end, it ended at once."""
+def _when(day: float, experiment: Scheduled, state: State, started: float) -> float:
+    """A look's time on the table's clock. With no looks and no end date, it comes at once."""
     if not experiment.data.history:
         has_both = not math.isnan(experiment.started + experiment.finished)
         return experiment.finished if has_both else -math.inf
     origin = started if state.origin is None else state.origin
-    return origin + state.offset + ending.day
+    return origin + state.offset + day
 
 
 def _shared_context(experiment: Scheduled) -> dict[str, Any]:

@@ -4,7 +4,6 @@ Evidence with a better direction makes its test an arm of an experiment, so that
 wealth. A call on a test that an experiment holds changes that experiment.
 """
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,7 +14,8 @@ import orjson
 from alphainvest.errors import ConflictError
 from alphainvest.experiments import lifecycle, looking, single, sources
 from alphainvest.experiments.design import UNNAMED, Design
-from alphainvest.experiments.readings import Data, Reading, Series
+from alphainvest.experiments.evidence import one_sided, series_of
+from alphainvest.experiments.readings import Data
 from alphainvest.experiments.records import Role
 from alphainvest.experiments.state import State, Test, opened
 from alphainvest.experiments.steps import Step
@@ -37,8 +37,6 @@ _GIVING_UP: dict[str, Callable[[State, Any, list[Test]], Step]] = {
 }
 _MOST_ARMS = 50
 """The tickets of a larger group are taken for experiments of their own."""
-_SIGNS = {"greater": 1, "less": -1}
-_STOPPING = ("longest", "win_worth", "min_size", "min_days")
 
 
 def answer(pending: PendingWrite, operation: Operation) -> Decision:
@@ -47,7 +45,7 @@ def answer(pending: PendingWrite, operation: Operation) -> Decision:
     stored = pending.snapshot.tests([operation.id]).get(operation.id)
     evidence = operation.evidence
     if operation.kind == events.HOLD:
-        return _plain(pending, _one_sided(operation))
+        return _plain(pending, one_sided(operation))
     if stored is None and operation.kind == events.TEST and not _has_direction(evidence):
         return _plain(pending, operation)
     state, tests = find(writer, operation.id, stored)
@@ -211,9 +209,7 @@ def _new(
             name, members = group, unused
     if writer.load([name]):
         raise ConflictError(f"there is an experiment {shown(name)}; give the test another id")
-    look = operation.evidence.look if operation.evidence else None
-    options = {key: look.design[key] for key in _STOPPING if look and look.design.get(key)}
-    state = State(name, Design(context=context, **options), time.time())
+    state = State(name, Design(context=context), time.time())
     metrics = {_names(member, name)[0] for member in members}
     for member in members:
         metric, arm = _names(member, name) if len(metrics) == 1 else (UNNAMED, member)
@@ -279,7 +275,7 @@ def _take(writer: Writer, state: State, sent: dict[str, Operation], group: str |
         operation = sent[test.id]
         if not test.started:
             check_valid(test.id, operation.evidence)
-        series = _series(operation, test, data)
+        series = series_of(operation, test, data)
         if not data.looks:
             _check_single_look(state, test, operation)
         data.series.append(series)
@@ -327,96 +323,6 @@ def _check_grown(admitted: looking.Admitted) -> None:
                 f"has {series.readings[-1].units:g}; send totals since the start, in time order, "
                 "or restate the experiment"
             )
-
-
-def _series(operation: Operation, test: Test, data: Data) -> Series:
-    """One test's evidence as its series. A look says so to `data`."""
-    evidence = operation.evidence
-    if evidence is None or evidence.look is None or not evidence.has_direction:
-        return _of_one_look(operation, test)
-    look = evidence.look
-    (series,) = sources.of_arms(
-        look.totals, "control", test.metric, math.nan, bool(look.design.get("plain"))
-    )
-    if evidence.null_value and series.against is not None:
-        series = series.against(None, evidence.null_value)
-    if evidence.invalid:
-        reading = series.readings[0]
-        reading.problem, reading.mismatch = evidence.invalid, True
-    data.looks = True
-    data.ended = (operation.kind != events.LOOK and operation.kind != events.ABANDON) or look.final
-    return replace(
-        series,
-        arm=test.arm,
-        control=None,
-        context=test.context,
-        lower_is_better=not evidence.higher_is_better,
-        sign=_SIGNS.get(look.design["alternative"], 0),
-        planned_size=look.design["planned_size"],
-    )
-
-
-def _of_one_look(operation: Operation, test: Test) -> Series:
-    evidence = operation.evidence or Evidence(_p_value(operation), higher_is_better=None)
-    greater, less = _tails(evidence, _p_value(operation), test.side)
-    numbers = (None, evidence.effect, evidence.relative_effect, evidence.std_error)
-    baseline, effect, relative, error = (math.nan if it is None else it for it in numbers)
-    units = evidence.context.get("units", math.nan)
-    reading = Reading(math.nan, 0.0, units, baseline, effect, relative, error, greater, less)
-    reading.problem = evidence.invalid
-    reading.early = bool(evidence.invalid) and test.role == "guardrail"
-
-    def bounds(_: int, below: float, above: float) -> tuple[float, float] | None:
-        tails = 1 if evidence.alternative in _SIGNS else 2
-        low, high = (evidence.interval(min(tails * chance, 0.999)) for chance in (below, above))
-        return None if low is None or high is None else (low[0], high[1])
-
-    return Series(
-        test.metric,
-        test.arm,
-        [reading],
-        guardrail=test.role == "guardrail",
-        lower_is_better=evidence.higher_is_better is False,
-        margin=evidence.null_value if evidence.has_direction else test.margin,
-        sign=_SIGNS.get(evidence.alternative or "", 0),
-        method=evidence.method,
-        context=test.context,
-        bounds=bounds,
-    )
-
-
-def _p_value(operation: Operation) -> float:
-    """An e-value alone gives the p-value 1 / e, by Markov's inequality."""
-    if operation.p_value is not None:
-        return operation.p_value
-    return 1 / max(operation.e_value or 0.0, 1.0)
-
-
-def _tails(evidence: Evidence, p_value: float, side: int) -> tuple[float, float]:
-    """The one-sided p-values for a rise and a fall. Only one known to be two-sided is halved."""
-    if not evidence.has_direction:
-        return _facing(p_value, 1.0, side)
-    if evidence.alternative in _SIGNS:
-        # A guarded test's tails do not add up to 1, so the one not asked about finds nothing.
-        return _facing(p_value, 1.0, _SIGNS[evidence.alternative])
-    nearer = p_value / 2 if evidence.alternative == "two-sided" else p_value
-    effect = evidence.relative_effect if evidence.effect is None else evidence.effect
-    rises = (effect or 0.0) > evidence.null_value
-    return _facing(nearer, 1 - p_value / 2, 1 if rises else -1)
-
-
-def _facing(toward: float, away: float, side: int) -> tuple[float, float]:
-    return (toward, away) if side > 0 else (away, toward)
-
-
-def _one_sided(operation: Operation) -> Operation:
-    """A test with a lag is no experiment, but it too earns only for a gain."""
-    evidence = operation.evidence
-    if evidence is None or not evidence.has_direction:
-        return operation
-    greater, less = _tails(evidence, _p_value(operation), 1)
-    gain = greater if evidence.higher_is_better else less
-    return operation._replace(p_value=gain, e_value=None, evidence=replace(evidence, bounds=None))
 
 
 def _give_up(writer: Writer, state: State, tests: list[Test], operation: Operation) -> Decision:

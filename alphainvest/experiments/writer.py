@@ -274,6 +274,8 @@ def _operation(ending: Ending) -> Operation:
         detail["metric"] = test.metric
     if test.plan is not None:
         detail |= {"peeked": True, "progress": test.progress}
+    if test.peeked:
+        detail["peeked"] = True
     if test.outcome == "harm":
         detail["direction"] = "harm"
     evidence = Evidence(

@@ -194,8 +194,7 @@ def test_restated_totals_go_on_at_what_is_left_of_the_level(stream):
     final = arms(20_000, B=0.106)
     plain = started(twin)
     plain.look(arms(8000, B=0.102))
-    # Half of the way had spent an eighth of the level.
-    expected = plain.look(final).arms[0].p_value / (1 - 1 / 8)
+    expected = plain.look(final).arms[0].p_value / (1 - restated.plan.spent(0.5))
     assert experiment.look(final).arms[0].p_value == pytest.approx(expected, rel=0.01)
 
 

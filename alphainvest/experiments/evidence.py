@@ -1,0 +1,129 @@
+"""What a single call sends for one test, as that test's series."""
+
+import math
+from dataclasses import replace
+
+from alphainvest.experiments.readings import Data, Reading, Series
+from alphainvest.experiments.state import Test
+from alphainvest.records import Evidence, Look
+from alphainvest.stream import events
+from alphainvest.stream.operations import Operation
+
+_SIGNS = {"greater": 1, "less": -1}
+_TOO_FEW = "the data are too few for a test so far"
+
+
+def series_of(operation: Operation, test: Test, data: Data) -> Series:
+    """One test's evidence, or its bare p-value. A look says so to `data`."""
+    evidence = operation.evidence
+    if evidence is None or evidence.look is None or not evidence.has_direction:
+        return _of_one_look(operation, test)
+    look = evidence.look
+    data.looks = True
+    data.ended = look.final or operation.kind in (events.TEST, events.FINISH)
+    return Series(
+        test.metric,
+        test.arm,
+        [_reading_of_look(evidence, look)],
+        guardrail=test.role == "guardrail",
+        lower_is_better=not evidence.higher_is_better,
+        margin=look.design["margin"],
+        sign=_SIGNS.get(look.design["alternative"], 0),
+        planned_size=look.design["planned_size"],
+        method=evidence.method.removeprefix("sequential "),
+        context=test.context,
+    )
+
+
+def _reading_of_look(evidence: Evidence, look: Look) -> Reading:
+    control, treatment = look.totals["control"], look.totals["treatment"]
+    counts = control.get("count", 0.0), treatment.get("count", 0.0)
+    greater, less = evidence.tails() if evidence.tails else (math.nan, math.nan)
+    reading = _reading(evidence, *counts, greater, less)
+    reading.baseline = control.get("mean", math.nan) / (control.get("denominator_mean") or 1.0)
+    if evidence.invalid:
+        reading.mismatch = True
+    elif math.isnan(greater):
+        reading.problem, reading.early = _TOO_FEW, True
+    return reading
+
+
+def _reading(
+    evidence: Evidence, control_units: float, treatment_units: float, greater: float, less: float
+) -> Reading:
+    def number(value: float | None) -> float:
+        return math.nan if value is None else float(value)
+
+    return Reading(
+        day=math.nan,
+        control_units=control_units,
+        treatment_units=treatment_units,
+        baseline=math.nan,
+        effect=number(evidence.effect),
+        relative_effect=number(evidence.relative_effect),
+        std_error=number(evidence.std_error),
+        p_greater=greater,
+        p_less=less,
+        problem=evidence.invalid,
+    )
+
+
+def _of_one_look(operation: Operation, test: Test) -> Series:
+    evidence = operation.evidence or Evidence(_p_value(operation), higher_is_better=None)
+    greater, less = _tails(evidence, _p_value(operation), test.side)
+    units = evidence.context.get("units")
+    is_count = isinstance(units, int | float)
+    reading = _reading(evidence, 0.0, float(units or 0) if is_count else math.nan, greater, less)
+    reading.early = bool(evidence.invalid) and test.role == "guardrail"
+
+    def bounds(_: int, below: float, above: float) -> tuple[float, float] | None:
+        tails = 1 if evidence.alternative in _SIGNS else 2
+        low, high = (evidence.interval(min(tails * chance, 0.999)) for chance in (below, above))
+        return None if low is None or high is None else (low[0], high[1])
+
+    return Series(
+        test.metric,
+        test.arm,
+        [reading],
+        guardrail=test.role == "guardrail",
+        lower_is_better=evidence.higher_is_better is False,
+        margin=evidence.null_value if evidence.has_direction else test.margin,
+        sign=_SIGNS.get(evidence.alternative or "", 0),
+        method=evidence.method,
+        context=test.context,
+        bounds=bounds,
+    )
+
+
+def _p_value(operation: Operation) -> float:
+    """An e-value alone gives the p-value 1 / e, by Markov's inequality."""
+    if operation.p_value is not None:
+        return operation.p_value
+    return 1 / max(operation.e_value or 0.0, 1.0)
+
+
+def _tails(evidence: Evidence, p_value: float, side: int) -> tuple[float, float]:
+    """The one-sided p-values for a rise and a fall. Only one known to be two-sided is halved."""
+    if not evidence.has_direction:
+        return _facing(p_value, 1.0, side)
+    if evidence.alternative in _SIGNS:
+        # A guarded test's tails do not add up to 1, so the one not asked about finds nothing.
+        return _facing(p_value, 1.0, _SIGNS[evidence.alternative])
+    nearer = p_value / 2 if evidence.alternative == "two-sided" else p_value
+    effect = evidence.relative_effect if evidence.effect is None else evidence.effect
+    rises = (effect or 0.0) > evidence.null_value
+    return _facing(nearer, 1 - p_value / 2, 1 if rises else -1)
+
+
+def _facing(toward: float, away: float, side: int) -> tuple[float, float]:
+    return (toward, away) if side > 0 else (away, toward)
+
+
+def one_sided(operation: Operation) -> Operation:
+    """A test with a lag is no experiment, but it too earns only for a gain."""
+    evidence = operation.evidence
+    if evidence is None or not evidence.has_direction:
+        return operation
+    greater, less = _tails(evidence, _p_value(operation), 1)
+    gain = greater if evidence.higher_is_better else less
+    return operation._replace(p_value=gain, e_value=None, evidence=replace(evidence, bounds=None))
