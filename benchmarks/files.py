@@ -95,7 +95,7 @@ def main() -> None:
     million = int(1_000_000 * scale())
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        file_to_file(folder, 1_000, True, None)
+        file_to_file(folder, 1_000, True, 1 / 1.5)
         file_to_file(folder, million, False, 1)
         file_to_file(folder, million, True, 1)
         formats(folder, million // 4)

@@ -75,6 +75,10 @@ class Columns:
         column = self.find(name)
         return parse_numbers(self.frame[column]) if column else pd.Series(np.nan, self.frame.index)
 
+    def hints(self, name: str) -> "pd.Series[float]":
+        """Numbers that no decision rests on, so that a cell which is none is passed over."""
+        return pd.to_numeric(self.text(name), errors="coerce").astype(float)
+
     def flag(self, name: str, default: bool) -> "pd.Series[bool]":
         said = answers(self.text(name))
         return pd.Series((said == YES) | ((said == EMPTY) & default), self.frame.index, bool)
@@ -146,7 +150,7 @@ def _growthbook(export: Columns) -> pd.DataFrame:
     segments = [export.text(column).fillna("") for column in export.before("metric", own)]
     arm = _joined(variation, *segments)
     # The control is the first row with no test, and each change is a share of its value.
-    untested = export.numbers("perUserValue").where(export.numbers("percentChangePValue").isna())
+    untested = export.hints("perUserValue").where(export.numbers("percentChangePValue").isna())
     compared = [export.experiment, export.text("metric"), *segments]
     baseline = untested.groupby(compared).transform("first").abs()
     effect = change * baseline.replace(0, np.nan)

@@ -155,12 +155,24 @@ def parse_roles(
     if "p_value" in found and is_rescaled(found["p_value"]):
         parsed["p_value"] = _fractions(parse_numbers(table[found["p_value"]], decimal))
     times = {role: table[found[role]].infer_objects() for role in TIMES if role in found}
-    if times:
-        columns = parse_time_columns(list(times.values()), day_first)
-        dated = [serial_dates(column) for column in columns]
-        are_counts = any(map(pd.api.types.is_numeric_dtype, dated))
-        parsed |= dict(zip(times, columns if are_counts else dated, strict=True))
-    return parsed
+    try:
+        return parsed | _parse_times(times, day_first)
+    except InputError as error:
+        guessed = [found[role] for role in times if found[role] != role]
+        if not guessed:
+            raise
+        way_out = argument("ignore", guessed, of="read_tests")
+        raise InputError(f"{error}. If that is not when the tests ran, use {way_out}") from None
+
+
+def _parse_times(times: Columns, day_first: bool | None) -> Columns:
+    """Numbers are a spreadsheet's dates only if all the times are."""
+    if not times:
+        return {}
+    columns = parse_time_columns(list(times.values()), day_first)
+    dated = [serial_dates(column) for column in columns]
+    are_counts = any(map(pd.api.types.is_numeric_dtype, dated))
+    return dict(zip(times, columns if are_counts else dated, strict=True))
 
 
 def is_rescaled(heading: Any) -> bool:

@@ -44,6 +44,11 @@ def test_a_result_has_the_frames_own_columns():
     assert decided.level.tolist() == ai.replay([1e-9, 0.5], "lord++").level.tolist()[::-1]
 
 
+def test_a_column_that_only_sounds_like_a_time_can_be_set_aside():
+    with pytest.raises(ai.InputError, match=r"date is 'Monday'.*ignore=\['date'\]"):
+        ai.replay({"p_value": [0.5], "date": ["Monday"]}, "paced")
+
+
 def test_a_column_that_is_set_aside_stays_so_and_can_be_context():
     tests = pd.DataFrame({"p": [0.1, 0.2], "date": pd.to_datetime(["2024-02-01", "2024-01-01"])})
     table = check_tests(ai.tables.read_tests(tests, ignore="date", context="date"), ["date"])
