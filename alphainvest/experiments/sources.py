@@ -137,6 +137,8 @@ def _tests(estimates: "Estimates") -> Iterator[tuple[Any, Series]]:
     rows: Any = heads.itertuples()
     contexts = estimates.context.iloc[firsts].to_dict("records")
     readings, tomorrow = _readings(estimates), time.time() / 86_400 + 1
+    if (heads["started"] > tomorrow).any():
+        tomorrow = math.inf  # data from the future show that the table does not keep our clock
     for head, context, first, end in zip(rows, contexts, firsts, ends, strict=True):
         waits = not estimates.has_looks and (head.running or head.finished > tomorrow)
         series = _series(head, [] if waits else readings[first:end], context)

@@ -306,3 +306,9 @@ def test_past_looks_say_what_the_options_would_have_saved():
     errors = {name: abs(thrifty[name] - shift * np.sqrt(2e-4)).mean() for name in EFFECTS}
     assert errors["expected_effect"] < errors["effect"]
     assert thrifty.chance_real[thrifty.rejected].min() > 0.8
+
+
+@pytest.mark.parametrize(("start", "status"), [("2024", "running"), ("2199", "finished")])
+def test_an_end_date_that_is_still_to_come_decides_nothing(start, status):
+    table = ARMS[:2].assign(start_date=f"{start}-01-01", end_date="2200-01-01")
+    assert decide(ab.analyse(table), rule="paced").status[0] == status
