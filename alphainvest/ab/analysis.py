@@ -175,7 +175,7 @@ class _Job:
                 self.problems |= refused.problems
                 sheet = sheet.without(refused.problems)
                 if sheet.frame.empty:
-                    raise BadExperiments(self.problems) from None
+                    raise InputError(str(BadExperiments(self.problems))) from None
 
     def _run(self, sheet: Sheet, read: Callable[[Sheet], layouts.Arms], of_units: bool) -> Results:
         def work(rest: Sheet) -> Results:
@@ -188,13 +188,13 @@ class _Job:
             study = arrange(rest, arms, self.settings, of_units, self.day_first)
             run = partial(estimate, study, self.settings, self.lower_is_better, self.context)
             estimates = run()
-            skewed = not np.isnan(arms.totals["skewness"]).all()
+            refined = np.isfinite([arms.totals["skewness"], arms.totals["covariate_mean"]]).any()
             return Results(
                 estimates,
                 self.problems,
                 self._notes(study),
                 self._guesses(study, estimates),
-                as_in_release=partial(run, released=True) if skewed else None,
+                as_in_release=partial(run, released=True) if refined else None,
             )
 
         return self.salvaging(work, sheet)

@@ -1,7 +1,7 @@
 """Which column of a table of experiments plays which role, and what the table's layout is."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -23,6 +23,8 @@ LAYOUTS = ("units", "arms", "pairs")
 LABEL_ROLES = ("experiment", "arm", "metric")
 LABELS = tuple(name for role in LABEL_ROLES for name in names.ROLES[role])
 """Columns to read as text, so that an id such as 0588 or 12e3 stays as it was written."""
+
+DECIMAL_MARKS = ("point", "comma")
 
 _ID_KEYS = ("id", "index", "unnamed0")
 _ID_ENDINGS = ("_id", " id", "Id", "ID")
@@ -162,19 +164,23 @@ class Sheet:
 
     def numbers(self, column: str) -> Floats:
         """A column as floats, with NaN where it is empty."""
-        return np.asarray(self.parse(column, parse_numbers), np.float64)
+        return np.asarray(self.parse(column, parse_numbers, DECIMAL_MARKS), np.float64)
 
-    def parse(self, column: str, parser: "Callable[[pd.Series[Any]], Parsed]") -> Parsed:
-        """A parsed column. If it has bad cells, the error says which experiments they are in."""
+    def parse(self, column: str, parser: Callable[..., Parsed], ways: Sequence[Any]) -> Parsed:
+        """A parsed column. If it has bad cells, the error says which experiments they are in.
+
+        Args:
+            column: Its name.
+            parser: Takes cells, and one of the ways to read them, or None if they must show it.
+            ways: Such as the decimal marks. One experiment's cells need not show which is meant.
+        """
         try:
-            return parser(self.frame[column])
+            return parser(self.frame[column], None)
         except InputError:
             problems = {}
             for code, cells in self.frame[column].groupby(self.experiment.codes):
-                try:
-                    parser(cells)
-                except InputError as error:
-                    problems[self.experiment.values[int(code)]] = str(error)  # type: ignore[call-overload]
+                if error := _unreadable(cells, parser, ways):
+                    problems[self.experiment.values[int(code)]] = error  # type: ignore[call-overload]
             if problems:
                 raise BadExperiments(problems) from None
             raise
@@ -221,6 +227,21 @@ class Sheet:
 def naming(role: str) -> str:
     """How the user names a role's column, for a message."""
     return argument("columns", {role: "NAME"})
+
+
+def _unreadable(
+    cells: "pd.Series[Any]", parser: Callable[..., Any], ways: Sequence[Any]
+) -> str | None:
+    """Why some cells cannot be read, if no way reads them."""
+    first = None
+    for way in (None, *ways):
+        try:
+            parser(cells, way)
+        except InputError as error:
+            first = first or str(error)
+        else:
+            return None
+    return first
 
 
 def _is_id(column: str) -> bool:

@@ -98,7 +98,7 @@ def estimate(
     context: Sequence[str],
     released: bool = False,
 ) -> Estimates:
-    """Run the tests. With `released`, as release 0.1 did: with no skewness and no exact ranks."""
+    """Run the tests. With `released`, with no skewness, exact ranks or check of covariates."""
     arms, tests, times = study.arms, study.tests, study.times
     totals = arms.totals
     if released:
@@ -132,7 +132,7 @@ def estimate(
         "p_value": found.p_value,
         "problem": texts(found.problem),
         "waiting": waiting,
-        "mismatch": texts(study.mismatch[tests.cell[tests.head]]),
+        "mismatch": texts(study.mismatches(covariates=not released)[tests.cell[tests.head]]),
         "leader": Coded(found.leader, arms.arm.values).categorical(),
         "runner_up": Coded(found.runner_up, arms.arm.values).categorical(),
         "p_best": found.p_best,

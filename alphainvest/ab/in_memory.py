@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from alphainvest.ab.columns import Sheet
+from alphainvest.ab.columns import DECIMAL_MARKS, Sheet
 from alphainvest.ab.ranks import Histogram
 from alphainvest.ab.sums import Sums, multiply
 from alphainvest.ab.totals import Floats, Indices
@@ -41,7 +41,9 @@ class FrameGroups:
 
     def __init__(self, sheet: Sheet, request: Request) -> None:
         self._frame = sheet.frame
-        self._values = {name: sheet.parse(name, _as_numbers) for name in request.variables}
+        self._values = {
+            name: sheet.parse(name, _as_numbers, DECIMAL_MARKS) for name in request.variables
+        }
         self._group, self._first = _groups(sheet.frame, request.keys)
         self.labels = sheet.frame[request.keys + request.carried].iloc[self._first]
         with np.errstate(all="ignore"):
@@ -142,7 +144,7 @@ def _is_measurable(cells: "pd.Series[Any]") -> bool:
     return pd.api.types.is_numeric_dtype(flags_as_numbers(cells)) or spells_numbers(cells)
 
 
-def _as_numbers(cells: "pd.Series[Any]") -> NDArray[Any]:
+def _as_numbers(cells: "pd.Series[Any]", decimal: str | None) -> NDArray[Any]:
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf":
         return cells.to_numpy()
-    return parse_numbers(flags_as_numbers(cells)).to_numpy()
+    return parse_numbers(flags_as_numbers(cells), decimal).to_numpy()

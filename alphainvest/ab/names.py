@@ -67,15 +67,16 @@ NO_CONTROL = CONTROL_BY_WORD + 1 + len(_FIRST_ARMS)
 
 # What a unit does or does not do, as against what it spends or how often it comes.
 _DEED = re.compile(
-    r"success|conver[st]|click|purchas|order|buy|bought|sign_?(ed_?)?up|regist|subscri|install"
-    r"|download|retain|retention|return|churn|cancel|refund|bounce|(?<![a-z])open|activ|upgrad"
-    r"|checkout|cart|(?<![a-z])lead|book|complet|submi|respon|repl[iy]|payer|paying|engaged"
-    r"|customers|users|visitors|error|crash|fail|complain"
+    r"(?<![a-z])(un|re|pre)?"
+    r"(success|conver[st]|click|purchas|order|buy|bought|sign_?(ed_?)?up|regist|subscri|install"
+    r"|download|retain|retention|return|churn|cancel|refund|bounce|open|activ|upgrad|checkout"
+    r"|cart|lead|book|complet|submi|respon|repl[iy]|payer|paying|engaged|customers|users"
+    r"|visitors|error|crash|fail|complain)"
 )
 _QUANTITY = re.compile(
     r"(?<![a-z])(revenue|sales|spend|spent|amount|value|price|cost|profit|margin|gmv|usd|eur|gbp"
     r"|time|duration|ms|seconds|minutes|hours|days|size|items|quantity|per|rate|share|pct|percent"
-    r"|mean|avg|average|score|views|sessions|events)(?![a-z])|[$€£¥%]"
+    r"|mean|avg|average|score|views|sessions|events|total|sum|latency|length|volume)(?![a-z])|[$€£¥%]"
 )
 
 

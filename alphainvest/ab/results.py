@@ -125,8 +125,10 @@ class Results:
         if self.as_in_release is not None:
             results = replace(self, estimates=self.as_in_release(), as_in_release=None)
         if self.sequential:
-            results = replace(results, tabulator=partial(tabulate, released=True))
-        return results
+            return replace(results, tabulator=partial(tabulate, released=True))
+        # Totals with one date were taken to be final.
+        guesses = {name: guess for name, guess in self.guesses.items() if name != "ended"}
+        return replace(results, guesses=guesses)
 
     def evidence_at(self, row: int) -> Evidence:
         """One test, or one look.
@@ -190,7 +192,7 @@ class Results:
 
     def _latest(self, guardrail: bool) -> list[Evidence]:
         if self.problems:
-            raise BadExperiments(self.problems)
+            raise InputError(str(BadExperiments(self.problems)))
         if (experiments := self.table["experiment"].nunique()) > 1:
             raise InputError(
                 f"the table has {experiments:,} experiments, and a group is one; "

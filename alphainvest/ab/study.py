@@ -49,7 +49,7 @@ class Study:
         tests: In order of experiment (by time), metric, arm and look.
         plan: For each entry, the planned size or NaN.
         stale: For each entry, whether it missed the refresh that the other arms had.
-        mismatch: For each cell, why its arms do not look randomised, or None.
+        weights: For each entry, its weight in the split or NaN; None if no split is stated.
         provisional: Whether the totals are those of one date, which may not be the last.
     """
 
@@ -59,8 +59,17 @@ class Study:
     tests: Pairing
     plan: Floats
     stale: Mask
-    mismatch: Texts
+    weights: Floats | None
     provisional: bool
+
+    def mismatches(self, covariates: bool) -> Texts:
+        """For each cell, why its arms do not look randomised: by their counts, or `covariates`."""
+        order = self.tests.controls_first(self.arms)
+        totals = {name: self.arms.totals[name] for name in checks.FIELDS if covariates}
+        # An arm whose partition is late has fewer units than the split says, and that is no fault.
+        totals["count"] = np.where(self.stale, np.nan, self.arms.totals["count"])
+        weights = None if self.weights is None else self.weights[order]
+        return checks.mismatches(take(totals, order), weights, self.tests.cell[order])
 
 
 def arrange(
@@ -97,7 +106,7 @@ def arrange(
         _in_order(arms, tests, times),
         _read_plans(sheet, arms, settings.planned_size),
         stale,
-        _mismatches(arms, tests, weights, stale),
+        weights,
         provisional=dated and times.look is None,
     )
 
@@ -115,16 +124,16 @@ def _read_times(
     except InputError:
         look = sheet.find("look") or sheet.find("date")
         for column in filter(None, (sheet.find("started_at"), sheet.find("finished_at"), look)):
-            sheet.parse(column, partial(_check_times, day_first=day_first, needed=column == look))
+            check = partial(_check_times, stated=day_first, needed=column == look)
+            sheet.parse(column, check, ways=(True, False))
         raise
 
 
-def _check_times(cells: "pd.Series[Any]", day_first: bool | None, needed: bool) -> None:
-    """Refuse cells that are no times, whether the day or the month comes first."""
-    try:
-        times = parse_times(cells, bool(day_first))
-    except InputError:
-        times = parse_times(cells, day_first is not False)
+def _check_times(
+    cells: "pd.Series[Any]", day_first: bool | None, stated: bool | None, needed: bool
+) -> None:
+    """Refuse cells that are no times. Any `stated` order of day and month overrules the other."""
+    times = parse_times(cells, day_first if stated is None else stated)
     if needed and times.isna().any():
         raise InputError(f"{place(times, int(times.isna().argmax()))} is empty; fill it in")
 
@@ -169,13 +178,3 @@ def _read_plans(sheet: Sheet, arms: Arms, planned_size: float | None) -> Floats:
         ),
     )
     return plan
-
-
-def _mismatches(arms: Arms, tests: Pairing, weights: Floats | None, stale: Mask) -> Texts:
-    """An arm whose partition is late has fewer units than the split says, and that is no fault."""
-    order = tests.controls_first(arms)
-    totals = {name: arms.totals[name] for name in checks.FIELDS}
-    totals["count"] = np.where(stale, np.nan, totals["count"])
-    if weights is not None:
-        weights = weights[order]
-    return checks.mismatches(take(totals, order), weights, tests.cell[order])

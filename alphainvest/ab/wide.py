@@ -28,13 +28,7 @@ def described(sheet: Sheet) -> dict[str, Fields]:
     for column in spare:
         if (parts := _split(column)) is not None:
             metric, field = parts
-            fields = found.setdefault(metric, {})
-            if field in fields:
-                raise InputError(
-                    f"'{fields[field]}' and '{column}' both give the {field} of '{metric}'; "
-                    "remove one"
-                )
-            fields[field] = column
+            found.setdefault(metric, {}).setdefault(field, column)
     for metric, fields in found.items():
         # Beside its sum of squares, a bare column can only be the sum.
         if "sum_squares" in fields and not CENTRES & fields.keys():

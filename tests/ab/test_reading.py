@@ -36,7 +36,10 @@ def looks(days=5, **more):
 HITS = {"A": 50, "B": 56}
 
 
-@pytest.mark.parametrize("total", ["revenue", "Umsatz", "order_value", "sessions", "spend_mean"])
+@pytest.mark.parametrize(
+    "total",
+    ["revenue", "Umsatz", "order_value", "order_total", "facebook", "sessions", "spend_mean"],
+)
 @pytest.mark.parametrize("role", ["metrics", "guardrails"])
 def test_a_total_has_no_variance_and_is_no_number_of_successes(total, role):
     with pytest.raises(InputError, match=f"'{total}' has no variance"):
@@ -297,6 +300,7 @@ def test_a_covariate_that_differs_between_arms_is_invalid():
     for table, status in ((shifted, "invalid"), (USERS, "finished")):
         found = ab.analyse(table, ["sessions", "orders"], covariates={"sessions": "before"})
         assert set(found.table.status) == {status}
+        assert set(found.as_released().table.status) == {"finished"}
 
 
 def changed(table, **cells):
@@ -331,6 +335,21 @@ def test_each_experiments_bad_data_is_named_and_stops_no_other():
         assert cause in results.problems[f"bad {at}"]
     assert results.table.p_value.tolist() == ab.analyse(GOOD).table.p_value.tolist() * 2
     assert "left out 'bad 0'" in repr(results)
+
+
+def test_one_bad_cell_casts_no_doubt_on_the_others_spelling():
+    table = pd.DataFrame(
+        {
+            "experiment": list("xxyyzz"),
+            "arm": list("AB") * 3,
+            "users": ["1,200", "1,300", "1,200,000", "1,300,000", "lots", "900"],
+            "conversions": 50,
+            "start": np.repeat(["01/02/2024", "13/02/2024", "soon"], 2),
+        }
+    )
+    for fixed in ({}, {"users": table.users.replace("lots", "800")}):
+        results = ab.analyse(table.assign(**fixed))
+        assert (list(results.problems), results.table.units[0]) == (["z"], 2500)
 
 
 def test_bad_unit_rows_stop_no_other_experiment():
