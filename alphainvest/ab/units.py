@@ -190,12 +190,12 @@ def _spelt(sheet: Sheet, metric: Metric) -> Metric:
 
 
 def _variables(metric: Metric) -> dict[str, str]:
-    roles = {
-        "metric": metric.column,
-        "denominator": metric.denominator,
-        "covariate": metric.covariate,
-    }
-    return {role: column for role, column in roles.items() if column}
+    variables = {"metric": str(metric.column)}
+    if metric.denominator:
+        variables["denominator"] = metric.denominator
+    if metric.covariate:
+        variables["covariate"] = metric.covariate
+    return variables
 
 
 def _request(sheet: Sheet, metrics: list[Metric], context: Sequence[str]) -> Request:

@@ -17,6 +17,7 @@ from alphainvest.experiments import reporting
 from alphainvest.experiments.sources import Scheduled
 from alphainvest.records import Decision, Progress
 from alphainvest.stream import Stream, checked
+from alphainvest.stream.events import INVALID
 from alphainvest.stream.pending import PendingWrite
 
 _GUARDRAIL_LEVEL = 0.05
@@ -76,6 +77,11 @@ def _decide_at_once(
     tests = table[["id", "status"]].assign(
         group=table["experiment"], p_value=table["p_value"].where(table["status"] == "finished")
     )
+    # A test with a blank cell now waits, but release 0.1 stored it as invalid.
+    waiting = table["id"][(table["status"] == "running") & table["reason"].notna()]
+    stored = stream.ledger.begin().snapshot.tests(waiting.tolist())
+    voided = [name for name, test in stored.items() if test.opening.kind == INVALID]
+    tests.loc[tests["id"].isin(voided), "status"] = "invalid"
     if timing["finished"].notna().any() and timing["started"].notna().all():
         tests = tests.assign(started_at=timing["started"], finished_at=timing["finished"])
     context = results.context.add_prefix("context.")

@@ -89,7 +89,7 @@ def decide(
                 f"stream {shown(stream.name)} was stored by release 0.1, whose tests have no "
                 "stopping options; upgrade it first"
             )
-        results.refuse_guesses()
+        results.as_released().refuse_guesses()
         return released.decide(results, stream, stagger, progress)
     # Whether an experiment has a plan is settled for each, as the stream may know it.
     guesses = {name: guess for name, guess in results.guesses.items() if name != "ended"}

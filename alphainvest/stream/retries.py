@@ -1,6 +1,7 @@
 """Hold operations against the log: answer repeats, refuse contradictions, and keep what is new."""
 
 import bisect
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
@@ -145,10 +146,17 @@ def _finish(sent: _Sent, stored: StoredTest) -> Event | Changes:
         return [{"kind": FINISH, "detail": _of_ending(sent.detail)}]
     if STATUS[outcome.kind] != "finished":
         _refuse_final(sent.id, outcome)
-    if (sent.p_value, sent.e_value) != (outcome.p_value, outcome.e_value):
+    if not (_alike(sent.p_value, outcome.p_value) and _alike(sent.e_value, outcome.e_value)):
         problem = f"has {_result(outcome)}, but now comes with {_result(sent)}. {_PEEKING}"
         _conflict(sent.id, problem)
     return stored.answer
+
+
+def _alike(sent: float | None, stored: float | None) -> bool:
+    """The same data gives other last digits when its sums are taken in another order."""
+    if sent is None or stored is None:
+        return sent == stored
+    return math.isclose(sent, stored, rel_tol=1e-9)
 
 
 def _of_ending(detail: Mapping[str, Any]) -> dict[str, Any]:

@@ -408,6 +408,10 @@ def test_signed_p_values_are_halved_on_the_side_of_their_effect():
     assert found.p_less.tolist() == pytest.approx([0.99, 0.05])
 
 
+def test_a_column_may_have_no_name():
+    assert ab.analyse(SPEND.rename(columns={"revenue": ""})).table.status.item() == "finished"
+
+
 def test_a_misspelt_keyword_is_named():
     with pytest.raises(InputError, match="no argument 'alternativ'; did you mean 'alternative'"):
         ab.means([1, 2], [3, 5], alternativ="less")

@@ -57,3 +57,17 @@ def test_a_restated_look_does_not_relabel_a_stored_decision(database):
         table = ai.experiments.decide(ai.ab.analyse(looks[:16]), stream)
         stored = stream.decision(table.id[0])
     assert (table.direction[0], table.effect[0]) == ("gain", stored.effect)
+
+
+def test_units_are_a_repeat_although_their_sums_or_blanks_are_now_read_otherwise(database):
+    units = pd.DataFrame({"arm": list("ABAB") * 5, "spend": range(20)})
+    units["orders"] = units.spend.mask(units.index == 3)
+    results = ai.ab.analyse(units, ["spend", "orders"], name="x")
+    stored = results.table[["id"]].assign(
+        group="x", p_value=results.table.p_value * (1 + 1e-12), status=["finished", "invalid"]
+    )
+    with ai.open_stream("site", database) as stream:
+        stream.test_many(stored.join(results.context), context=list(results.context))
+        assert ai.experiments.decide(results, stream).status.tolist() == ["finished", "invalid"]
+        dated = {"arm": ["A", "B"], "users": 900, "conversions": [40, 50], "date": "2025-01-01"}
+        assert len(ai.experiments.decide(ai.ab.analyse(dated, name="y"), stream)) == 1
