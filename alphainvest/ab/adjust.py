@@ -60,8 +60,9 @@ def adjusted(totals: Totals, test: Indices) -> Adjusted:
         if cuped.any():
             found = _Moments(*np.where(cuped, _regressed(totals, found, test), found))
     mean, variance = found.mean, found.variance
-    sound = (variance > 0) & (variance < _LARGEST) & (totals["count"] > 1) & ~np.isnan(mean)
-    if sound.all():
+    varies = (variance > 0) & (variance < _LARGEST)
+    measured = (totals["count"] > 1) & ~np.isnan(mean)
+    if (varies & measured).all():
         return Adjusted(mean, variance, no_texts(test.max() + 1))
     return Adjusted(mean, variance, _problems(totals, found, test, ratio, cuped))
 
@@ -119,7 +120,8 @@ def _regressed(totals: Totals, found: _Moments, test: Indices) -> _Moments:
         return means - summed(count * means) / summed(count)
 
     offset = centred(totals["covariate_mean"])
-    products = summed((count - 1) * found.covariance + count * offset * centred(found.mean))
+    between = count * offset * centred(found.mean)
+    products = summed((count - 1) * found.covariance + between)
     squares = summed((count - 1) * spread + count * offset**2)
     varies = squares > summed(count * (1e-14 * totals["covariate_mean"]) ** 2)
     slope = np.where(varies | np.isnan(squares), products / squares, 0.0)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from alphainvest.ab import omnibus
-from alphainvest.ab.totals import Floats, Indices, Texts, Totals, no_texts, take
+from alphainvest.ab.totals import Floats, Indices, Texts, Totals, members, no_texts, take
 
 MISMATCH_LEVEL = 0.001
 """A sound experiment fails each check this often."""
@@ -67,7 +67,8 @@ def _compare_covariates(totals: Totals, cell: Indices, found: Texts) -> None:
     cells, cell = np.unique(cell[known], return_inverse=True)
     mean = totals["covariate_mean"]
     # A covariate that is constant within each arm still differs only if its means do.
-    rounding = (1e-9 * np.bincount(cell, abs(mean))[cell]) ** 2 * totals["count"] + 1e-200
+    scale = np.bincount(cell, abs(mean))[cell]
+    rounding = (1e-9 * scale) ** 2 * totals["count"] + 1e-200
     variance = np.maximum(totals["covariate_variance"], rounding)
     with np.errstate(all="ignore"):
         p_value = omnibus.of_means(totals["count"], mean, variance, cell, plain=False)[0]
@@ -85,6 +86,5 @@ def _failing(p_value: Floats, cell: Indices) -> list[tuple[int, Indices]]:
     cells = np.flatnonzero((p_value < MISMATCH_LEVEL) & (sizes > 1))
     if not len(cells):
         return []
-    order = np.argsort(cell, kind="stable")
-    ends = sizes.cumsum()
-    return [(at, order[ends[at] - sizes[at] : ends[at]]) for at in cells.tolist()]
+    arms = members(cell)
+    return [(at, arms[at]) for at in cells.tolist()]

@@ -102,7 +102,8 @@ class Contrasts:
             score = skew.straighten(scores[0], self._bend_facing(sign))
             tail[bent] = _between(special.stdtr(self.freedom[0], -score), both)[bent]
         if (few := self._is_exact).any():
-            tail[few] = exact.upper_tail(self._table_facing(sign)[:, few], (sign * null)[few])
+            table = self._table_facing(sign)[:, few]
+            tail[few] = exact.upper_tail(table, (sign * null)[few])
         return tail
 
     def bound(self, sign: Floats, chance: Floats) -> Floats:
@@ -211,6 +212,8 @@ def _rates_under_null(count: Floats, rate: Floats, null: Floats) -> Floats:
     c = (null**2 + null * (2 * rate[1] + a) + rate[1] + ratio * rate[0]) / a
     d = -rate[1] * null * (1 + null) / a
     radius = np.sqrt(b**2 / 9 - c / 3)
-    angle = np.arccos(np.clip((b**3 / 27 - b * c / 6 + d / 2) / radius**3, -1, 1))
-    treated = np.where(null == 0, pooled, 2 * radius * np.cos((np.pi + angle) / 3) - b / 3)
+    height = b**3 / 27 - b * c / 6 + d / 2
+    angle = np.arccos(np.clip(height / radius**3, -1, 1))
+    root = 2 * radius * np.cos((np.pi + angle) / 3) - b / 3
+    treated = np.where(null == 0, pooled, root)
     return np.asarray(np.clip([treated - null, treated], 0, 1))

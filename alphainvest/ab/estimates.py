@@ -21,6 +21,7 @@ from alphainvest.ab.totals import (
     Totals,
     finite,
     has_text,
+    members,
     take,
 )
 from alphainvest.wording import argument
@@ -107,7 +108,7 @@ def estimate(
     found = _against_control(study, totals, hypotheses, settings.plain, exact=not released)
     if tests.across.any():
         _across(study, totals, hypotheses, settings.plain, found)
-    waiting = _mark_waiting(study, found)
+    waiting = _mark_blanks(study, found) | _mark_late(study, found)
     experiment = arms.experiment.codes[tests.head]
     running = times.running[experiment]
     ended, day = ~running, np.full(len(experiment), np.nan)
@@ -193,8 +194,8 @@ def _against_control(
         compared, problem[rows] = compare(both, null[rows], plain)
         contrasts.put(rows, compared)
     for row in np.flatnonzero(hypotheses.ranked & ~has_text(problem)):
-        pair = (arms.histograms[arms.key(at)] for at in (tests.control[row], tests.head[row]))
-        tallies = ranks.tally(*pair)
+        control = arms.histogram(tests.control[row])
+        tallies = ranks.tally(control, arms.histogram(tests.head[row]))
         problem[row] = ranks.problem(tallies)
         ranked = Contrasts.blank(1) if problem[row] else ranks.compare(tallies, plain, exact)
         contrasts.put(np.array([row]), ranked)
@@ -228,12 +229,12 @@ def _across(
     entries = np.flatnonzero(test_of_cell[tests.cell] >= 0)
     # Equal arms are told apart by their labels, and not by the order of the rows.
     entries = entries[np.argsort(arms.arm.codes[entries], kind="stable")]
-    members, test = take(totals, entries), test_of_cell[tests.cell[entries]]
-    differences = omnibus.any_arm(members, test, plain)
+    compared, test = take(totals, entries), test_of_cell[tests.cell[entries]]
+    differences = omnibus.any_arm(compared, test, plain)
     found.problem[rows] = differences.problem
     found.p_value[rows] = found.p_greater[rows] = found.p_less[rows] = differences.p_value
     better = np.where(hypotheses.higher_is_better[rows], 1.0, -1.0)
-    leaders = omnibus.best_arm(members, test, better, plain)
+    leaders = omnibus.best_arm(compared, test, better, plain)
     sound = ~has_text(differences.problem)
     found.contrasts.put(rows[sound], leaders.contrasts.take(sound))
     found.contrasts.method[rows] = differences.method
@@ -242,38 +243,39 @@ def _across(
     found.runner_up[rows[sound]] = arms.arm.codes[entries[leaders.runner_up[sound]]]
 
 
-def _mark_waiting(study: Study, found: _Tests) -> Mask:
-    """Find the looks whose data is blank or late, and say where."""
-    arms, tests = study.arms, study.tests
+def _mark_blanks(study: Study, found: _Tests) -> Mask:
+    """Find the looks that lack a cell or their control, and say where."""
+    tests = study.tests
     waiting = np.zeros(len(tests.head), bool)
-    members = _cell_members(study) if tests.across.any() else []
+    cells = members(tests.cell) if tests.across.any() else []
     for row in np.flatnonzero(has_text(found.problem)):
-        waiting[row] = found.problem[row] == _NO_CONTROL
-        if (field := adjust.MISSING.get(found.problem[row])) is None:
+        field = adjust.MISSING.get(found.problem[row])
+        waiting[row] = field is not None or found.problem[row] == _NO_CONTROL
+        if field is None:
             continue
-        entries = np.array([tests.control[row], tests.head[row]])
+        head = tests.head[row]
+        entries = np.array([tests.control[row], head])
         if tests.across[row]:
-            entries = members[tests.cell[tests.head[row]]]
-        at = entries[np.isnan(arms.totals[field][entries]).argmax()]
-        what = "result" if field == "mean" else field
-        usual = f"{study.sheet.row(arms.row[at])}: the {what} is missing; fill it in"
-        found.problem[row], waiting[row] = arms.blanks.get(arms.key(at), usual), True
-    late = np.where(study.stale[tests.head], tests.head, tests.control)
-    rows = np.flatnonzero((tests.control >= 0) & study.stale[late])
-    for row in rows:
-        found.problem[row] = (
-            f"{study.sheet.row(arms.row[late[row]])}: the arm '{arms.arm[late[row]]}' has the "
-            "totals of its last look, although other arms have grown; its data may be late"
-        )
-    waiting[rows] = True
-    found.p_value[rows] = found.p_greater[rows] = found.p_less[rows] = np.nan
-    found.contrasts.put(rows, Contrasts.blank(len(rows)))
+            entries = cells[tests.cell[head]]
+        found.problem[row] = study.arms.blank_among(entries, field)
     return waiting
 
 
-def _cell_members(study: Study) -> list[Indices]:
-    cell = study.tests.cell
-    return np.split(np.argsort(cell, kind="stable"), np.bincount(cell).cumsum()[:-1])
+def _mark_late(study: Study, found: _Tests) -> Mask:
+    """Find the looks at which one arm was not refreshed, and take their tests away."""
+    arms, tests = study.arms, study.tests
+    suspect = np.where(study.stale[tests.head], tests.head, tests.control)
+    late: Mask = (tests.control >= 0) & study.stale[suspect]
+    for row in np.flatnonzero(late):
+        at = suspect[row]
+        found.problem[row] = (
+            f"{arms.place(at)}: the arm '{arms.arm[at]}' has the totals of its last look, "
+            "although other arms have grown; its data may be late"
+        )
+    for p_values in (found.p_value, found.p_greater, found.p_less):
+        p_values[late] = np.nan
+    found.contrasts.put(late, Contrasts.blank(late.sum()))
+    return late
 
 
 def _labels(study: Study) -> dict[str, Any]:

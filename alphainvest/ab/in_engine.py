@@ -6,6 +6,7 @@ so that no user's name can clash with a result or mean something to an engine.
 """
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import narwhals as nw
@@ -59,8 +60,8 @@ class EngineUnits:
         values: dict[str, nw.Expr] = {}
         for name in request.variables:
             if name in flags:
-                word = _word(name)
-                values[name] = nw.when(word.is_in(_YES + _NO)).then(_as_number(word.is_in(_YES)))
+                is_yes = _as_number(_word(name).is_in(_YES))
+                values[name] = nw.when(_is_flag(name)).then(is_yes)
             elif self.types[name] == nw.Boolean:
                 values[name] = _as_number(nw.col(name))
             elif self._is_number(name):
@@ -93,10 +94,11 @@ class EngineUnits:
                 break
             counts = {}
             for at, name in enumerate(text):
-                counts[f"yes{at}"] = _as_number(_word(name).is_in(_YES + _NO)).sum()
+                counts[f"flags{at}"] = _as_number(_is_flag(name)).sum()
                 counts[f"all{at}"] = _as_number(_word(name) != "").sum()
-            found = fetch(part.select(**counts)).astype(float).iloc[0]
-            text = [n for at, n in enumerate(text) if 0 < found[f"yes{at}"] == found[f"all{at}"]]
+            found = fetch(part.select(**counts)).astype(float)
+            flags, filled = found.to_numpy().reshape(-1, 2).T
+            text = list(compress(text, (flags > 0) & (flags == filled)))
         return text
 
 
@@ -158,7 +160,8 @@ class EngineGroups:
             table = _some_units(table, share)
         keys = [repeats.EXPERIMENT, repeats.UNIT]
         counts = table.select(keys).group_by(keys).agg(rows=nw.len())
-        if not fetch(counts.select(nw.col("rows").max()))["rows"].gt(1).any():
+        most = fetch(counts.select(nw.col("rows").max()))
+        if not most["rows"].gt(1).any():
             return {}
         found = repeats.describe(table, unit, least="at least " * bool(share < 1))
         groups = self._found[self._keys[experiment]] if experiment else [0]
@@ -234,6 +237,10 @@ class EngineGroups:
 def _as_number(flag: nw.Expr) -> nw.Expr:
     """PostgreSQL casts a boolean to no other type than this integer."""
     return flag.cast(nw.Int32).cast(nw.Float64)
+
+
+def _is_flag(column: str) -> nw.Expr:
+    return _word(column).is_in(_YES + _NO)
 
 
 def _word(column: str) -> nw.Expr:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from alphainvest.ab.columns import DECIMAL_MARKS, Sheet
 from alphainvest.ab.ranks import Histogram
 from alphainvest.ab.sums import Sums, multiply
-from alphainvest.ab.totals import Floats, Indices
+from alphainvest.ab.totals import Floats, Indices, members
 from alphainvest.ab.units import Request
 from alphainvest.errors import InputError
 from alphainvest.tables.values import flags_as_numbers, numbers_or_labels, parse_numbers
@@ -51,9 +51,8 @@ class FrameGroups:
 
     def histograms(self, column: str) -> list[Histogram]:
         """Each group's values."""
-        by_group = self._values[column][np.argsort(self._group, kind="stable")]
-        parts = np.split(by_group.astype(np.float64), np.bincount(self._group).cumsum()[:-1])
-        return [Histogram(values, np.ones(len(values))) for values in parts]
+        values = self._values[column].astype(np.float64)
+        return [Histogram(values[rows], np.ones(len(rows))) for rows in members(self._group)]
 
     def first_blanks(self, column: str) -> Floats:
         """The number of each group's first row that has no finite value."""
@@ -96,7 +95,8 @@ class FrameGroups:
             codes = self._group[block].astype(small)
             order = np.argsort(codes, kind="stable")
             codes = codes.take(order)
-            runs = np.append(0, np.flatnonzero(codes[1:] != codes[:-1]) + 1)
+            changes = np.flatnonzero(codes[1:] != codes[:-1])
+            runs = np.append(0, changes + 1)
             present, sizes = codes[runs], np.diff(runs, append=len(codes))
             count[present] += sizes
             centred = {}

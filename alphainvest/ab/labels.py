@@ -51,7 +51,8 @@ class Coded(Labels):
 
     def text(self) -> Any:
         """Each row's name, as a column of pandas."""
-        return pd.array([*self.values, None], dtype="str").take(self.codes % (len(self.values) + 1))
+        names = pd.array([*self.values, None], dtype="str")
+        return names.take(self.codes % len(names))
 
     def in_natural_order(self) -> "Coded":
         """With codes that ascend with the names, where v2 comes before v10."""

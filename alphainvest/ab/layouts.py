@@ -22,6 +22,7 @@ class Arms:
     """An entry for each experiment, metric, arm and look.
 
     Attributes:
+        sheet: The table.
         experiment: Each entry's experiment.
         arm: Its arm, with codes in the arms' natural order.
         metric: Its position among the chosen metrics.
@@ -35,6 +36,7 @@ class Arms:
         blanks: Where units lack values, a message by metric and row.
     """
 
+    sheet: Sheet
     experiment: Coded
     arm: Coded
     metric: Indices
@@ -58,9 +60,21 @@ class Arms:
             row=self.row[entries],
         )
 
-    def key(self, at: int | np.intp) -> tuple[int, int]:
-        """An entry's key in `histograms` and `blanks`."""
-        return int(self.metric[at]), int(self.row[at])
+    def place(self, at: int | np.intp) -> str:
+        """An entry's row, for a message."""
+        return self.sheet.row(self.row[at])
+
+    def histogram(self, at: int | np.intp) -> Histogram:
+        """The values of an entry whose metric has a rank test."""
+        return self.histograms[self._key(at)]
+
+    def blank_among(self, entries: Indices, name: str) -> str:
+        """Says which of some entries lacks a field."""
+        blank = np.isnan(self.totals[name][entries])
+        at = entries[blank.argmax()]
+        what = "result" if name == "mean" else name
+        usual = f"{self.place(at)}: the {what} is missing; fill it in"
+        return self.blanks.get(self._key(at), usual)
 
     def subject(self, at: int | np.intp) -> str:
         """An entry's experiment and metric, for a message."""
@@ -69,6 +83,9 @@ class Arms:
     def refuse(self, wrong: Mask, problem: Callable[[int], str]) -> None:
         """Leave out the experiments of the wrong entries, if there are any."""
         refuse(self.experiment, wrong, problem)
+
+    def _key(self, at: int | np.intp) -> tuple[int, int]:
+        return int(self.metric[at]), int(self.row[at])
 
 
 def describe(experiment: str, metric: str) -> str:
@@ -109,7 +126,7 @@ def read_arm_rows(sheet: Sheet, choice: Choice) -> Arms:
         metric = np.arange(len(columns)).repeat(size)
     arm = sheet.labels(sheet.require("arm"), fold=True).in_natural_order().take(rows)
     experiment = sheet.experiment.take(rows)
-    return checked(sheet, Arms(experiment, arm, metric, chosen, given, rows, *_sources(columns)))
+    return checked(Arms(sheet, experiment, arm, metric, chosen, given, rows, *_sources(columns)))
 
 
 def read_pair_rows(sheet: Sheet, choice: Choice) -> Arms:
@@ -122,15 +139,17 @@ def read_pair_rows(sheet: Sheet, choice: Choice) -> Arms:
     arm = Coded(np.concatenate([controls, treated.codes[rows]]), [*treated.values, "control"])
     rows, metric = np.tile(rows, 2), np.tile(metric, 2)
     experiment = sheet.experiment.take(rows)
-    arms = Arms(experiment, arm, metric, chosen, given, rows, *_sources(columns), paired=True)
-    return checked(sheet, arms)
+    arms = Arms(
+        sheet, experiment, arm, metric, chosen, given, rows, *_sources(columns), paired=True
+    )
+    return checked(arms)
 
 
-def checked(sheet: Sheet, arms: Arms) -> Arms:
+def checked(arms: Arms) -> Arms:
     """With the totals completed. An impossible value leaves its experiment out."""
 
     def where(at: int) -> str:
-        place = f"{sheet.row(arms.row[at])}, {arms.subject(at)}"
+        place = f"{arms.place(at)}, {arms.subject(at)}"
         if not arms.paired:
             return place
         return f"{place}, {'control' if 2 * at < len(arms.row) else 'treatment'}"

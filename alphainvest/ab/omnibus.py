@@ -82,7 +82,8 @@ def best_arm(totals: Totals, test: Indices, better: Floats, plain: bool) -> Lead
     # Two arms that allow no test, such as two with no clicks, are not told apart.
     tail = np.nan_to_num(against.tail(better[contest], null), nan=1.0)
     nearest = _highest(tail, contest)
-    return Leaders(leader, others[nearest], against.take(nearest), np.minimum(2 * tail[nearest], 1))
+    p_value = np.minimum(2 * tail[nearest], 1)
+    return Leaders(leader, others[nearest], against.take(nearest), p_value)
 
 
 def of_means(

@@ -174,6 +174,6 @@ def _column_weights(sheet: Sheet, column: str, arms: Arms, pairing: Pairing) -> 
         wrong, need = (weight <= 0) | (weight >= 1), "the treatment's share, between 0 and 1"
     arms.refuse(
         wrong,
-        lambda at: f"{sheet.row(arms.row[at])}: {column} is {weight[at]:g}; it must be {need}",
+        lambda at: f"{arms.place(at)}: {column} is {weight[at]:g}; it must be {need}",
     )
     return np.where(pairing.is_control & arms.paired, 1 - weight, weight)

@@ -73,17 +73,19 @@ def compare(tallies: Floats, plain: bool, exact: bool = True) -> Contrasts:
     error = unpooled if overlap else np.array([shuffled])
     result = Contrasts.normal(effect, np.array([np.nan]), error, "Mann-Whitney")
     result.errors[:] = shuffled
-    result.slack[:] = 0.5 / count.prod()
+    result.slack[:] = half_step = 0.5 / count.prod()
     result.limit[:] = 0.5
     if plain:
         return result
     if exact and _unusual_units(tallies) < FEW:
         # The continuity correction that makes the normal tail the exact one, at a null of 0.
         chance = np.clip(_exact_tail(tallies, rising=effect[0] >= 0), 1e-300, 1 - 1e-9)
-        result.slack[slice(int(overlap), 2)] = abs(effect) + special.ndtri(chance) * shuffled
+        result.slack[:] = abs(effect) + special.ndtri(chance) * shuffled
         result.method[:] = "exact Mann-Whitney"
     if overlap:
-        result.errors[0], result.freedom[0] = unpooled, freedom
+        result.errors[0] = unpooled
+        result.freedom[0] = freedom
+        result.slack[0] = half_step
         result.method[:] += "-Brunner-Munzel"
     return result
 

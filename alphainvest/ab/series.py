@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from alphainvest.ab.columns import Sheet, naming
+from alphainvest.ab.columns import naming
 from alphainvest.ab.layouts import Arms, checked
 from alphainvest.ab.sums import running_totals
 from alphainvest.ab.totals import Floats, Indices, Mask, numbered, take
@@ -32,7 +32,7 @@ class Series:
     previous: Indices
 
     @classmethod
-    def of(cls, sheet: Sheet, arms: Arms, day: Floats) -> "Series":
+    def of(cls, arms: Arms, day: Floats) -> "Series":
         """Two rows for one arm at one time leave their experiment out."""
         arm = arms.arm.codes
         if arms.paired:
@@ -47,7 +47,7 @@ class Series:
         previous[order[follows + 1]] = order[follows]
         series = cls(number, order, previous)
         repeated = series.is_later & (day == day[previous]) & (arm < len(arms.arm.values))
-        arms.refuse(repeated, lambda at: _repeat(sheet, arms, at, previous[at]))
+        arms.refuse(repeated, lambda at: _repeat(arms, at, previous[at]))
         return series
 
     @property
@@ -63,7 +63,7 @@ class Series:
         return last
 
 
-def refuse_daily(sheet: Sheet, arms: Arms, series: Series) -> None:
+def refuse_daily(arms: Arms, series: Series) -> None:
     """Leave out experiments whose totals fall so often that they must be each day's own."""
     count, before = arms.totals["count"], series.previous
     successes = arms.totals["successes"]
@@ -76,15 +76,15 @@ def refuse_daily(sheet: Sheet, arms: Arms, series: Series) -> None:
     arms.refuse(
         fell & daily[experiment],
         lambda at: (
-            f"{sheet.row(arms.row[at])}, {arms.subject(at)}: the totals are lower than in "
-            f"{sheet.row(arms.row[before[at]])}, but a look must hold the totals since the start. "
+            f"{arms.place(at)}, {arms.subject(at)}: the totals are lower than in "
+            f"{arms.place(before[at])}, but a look must hold the totals since the start. "
             f"If each row holds one day's new units, add them up with {argument('daily', True)}; "
             f"if these are running totals, say so with {argument('daily', False)}"
         ),
     )
 
 
-def add_up_days(sheet: Sheet, arms: Arms, series: Series) -> Arms:
+def add_up_days(arms: Arms, series: Series) -> Arms:
     """From each day's own totals to the totals since the start."""
     count = arms.totals["count"]
     blank = np.isnan(count) | (np.isnan(arms.totals["mean"]) & (count > 0))
@@ -92,12 +92,12 @@ def add_up_days(sheet: Sheet, arms: Arms, series: Series) -> Arms:
     arms.refuse(
         blank,
         lambda at: (
-            f"{sheet.row(arms.row[at])}, {arms.subject(at)}: a cell is empty, "
+            f"{arms.place(at)}, {arms.subject(at)}: a cell is empty, "
             "so the days cannot be added up; fill it in"
         ),
     )
     running = running_totals(take(arms.totals, series.order), series.number[series.order])
-    return checked(sheet, replace(arms, totals=take(running, np.argsort(series.order))))
+    return checked(replace(arms, totals=take(running, np.argsort(series.order))))
 
 
 def last_looks(arms: Arms, series: Series, day: Floats) -> Arms:
@@ -127,9 +127,9 @@ def stale(arms: Arms, series: Series, cell: Indices) -> Mask:
     return np.asarray(same & (expected >= _SURE_GROWTH))
 
 
-def _repeat(sheet: Sheet, arms: Arms, at: int, earlier: int) -> str:
+def _repeat(arms: Arms, at: int, earlier: int) -> str:
     return (
-        f"{sheet.row(arms.row[at])} repeats {sheet.row(arms.row[earlier])}: {arms.subject(at)}, "
+        f"{arms.place(at)} repeats {arms.place(earlier)}: {arms.subject(at)}, "
         f"arm '{arms.arm[at]}'. Remove it, or name the experiment, metric or look that tells them "
         f"apart, as with {naming('look')}; if each row is one unit, add "
         f"{argument('layout', 'units')}"

@@ -62,11 +62,14 @@ def bends(count: Floats, variance: Floats, skewness: Floats, unpooled: Floats) -
 def straighten(t: Floats, bend: Floats) -> Floats:
     """Welch's t as a score with no skew: t + g·t²/3 for small g, and always rising with t."""
     step = np.maximum(t, 0) * abs(bend) / 3
-    return np.where(bend < 0, t / np.sqrt(1 + 2 * step), t * (1 + step))
+    guarded = t / np.sqrt(1 + 2 * step)
+    raised = t * (1 + step)
+    return np.where(bend < 0, guarded, raised)
 
 
 def curve(score: Floats, bend: Floats) -> Floats:
     """The inverse of `straighten`."""
     step = np.maximum(score, 0) * abs(bend) / 3
-    stretch = np.where(bend < 0, step + np.hypot(1, step), 2 / (1 + np.sqrt(1 + 4 * step)))
-    return score * stretch
+    guarded = step + np.hypot(1, step)
+    raised = 2 / (1 + np.sqrt(1 + 4 * step))
+    return score * np.where(bend < 0, guarded, raised)

@@ -78,11 +78,11 @@ def arrange(
     """Check a table's arms against each other and over time. With `units`, it has no looks."""
     is_planned = settings.planned_size is not None or sheet.find("planned_size") is not None
     times = _read_times(sheet, arms, is_planned, units, day_first)
-    rows = series.Series.of(sheet, arms, _days(arms, times))
+    rows = series.Series.of(arms, _days(arms, times))
     if settings.daily:
-        arms = series.add_up_days(sheet, arms, rows)
+        arms = series.add_up_days(arms, rows)
     elif settings.daily is None and times.look is not None:
-        series.refuse_daily(sheet, arms, rows)
+        series.refuse_daily(arms, rows)
     dated = not units and bool(sheet.candidates("date") or sheet.candidates("look"))
     if settings.daily and not is_planned:
         arms = series.last_looks(arms, rows, _days(arms, times))
@@ -94,7 +94,7 @@ def arrange(
         if times.look is not None:
             times = replace(times, look=times.look[~unused])
         tests = pair(sheet, arms, _days(arms, times), settings.control, settings.any_arm)
-        rows = series.Series.of(sheet, arms, _days(arms, times))
+        rows = series.Series.of(arms, _days(arms, times))
     stale = np.zeros(len(arms.row), bool)
     if times.look is not None:
         _require_controls(arms, tests)
@@ -173,7 +173,7 @@ def _read_plans(sheet: Sheet, arms: Arms, planned_size: float | None) -> Floats:
     arms.refuse(
         (plan < _SMALLEST_PLAN) | np.isinf(plan),
         lambda at: (
-            f"{sheet.row(arms.row[at])}: {column} is {plan[at]:g}; "
+            f"{arms.place(at)}: {column} is {plan[at]:g}; "
             "it must count the units of both arms together"
         ),
     )

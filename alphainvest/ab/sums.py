@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from alphainvest.ab.totals import Floats, Indices, Mask, Totals, skewness_of
+from alphainvest.ab.totals import Floats, Indices, Mask, Totals, cubes_per_skewness, skewness_of
 
 Term = tuple[str, ...]
 """The variables whose product is summed: ("x",) for the sum of x, ("x", "x") for its squares."""
@@ -110,7 +110,7 @@ def running_totals(totals: Totals, series: Indices) -> Totals:
         within[field] = np.where(count == 1, 0.0, (count - 1) * totals[field])
         sums[first, second] = running(within[field] + count * step[first] * step[second])
     with np.errstate(all="ignore"):
-        cubes = totals["skewness"] * totals["variance"] ** 1.5 * (count - 1) * (count - 2) / count
+        cubes = totals["skewness"] * cubes_per_skewness(count, totals["variance"])
     cubes += 3 * step["metric"] * within["variance"] + count * step["metric"] ** 3
     sums["metric", "metric", "metric"] = running(cubes)
     pooled = Sums(running(count), origin, sums, {})

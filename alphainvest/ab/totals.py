@@ -50,9 +50,8 @@ def complete(given: Mapping[str, Floats], refuse: Refuse) -> Totals:
         count = field["count"]
         rate = field["successes"] / count
         mean = _first_known(rate, field["mean"], field["sum"] / count)
-        variance = _first_known(
-            rate * (1 - rate) * count / (count - 1), field["variance"], field["std"] ** 2
-        )
+        binomial = rate * (1 - rate) * count / (count - 1)
+        variance = _first_known(binomial, field["variance"], field["std"] ** 2)
         skewness = field["skewness"]
         if "sum_squares" in given:
             raw = field["sum_squares"]
@@ -61,7 +60,8 @@ def complete(given: Mapping[str, Floats], refuse: Refuse) -> Totals:
             spread = np.where(squares <= ROUNDING * raw, 0.0, squares / (count - 1))
             variance = _first_known(variance, spread)
         if "sum_cubes" in given:
-            cubes = field["sum_cubes"] - 3 * mean * variance * (count - 1) - count * mean**3
+            cubes = field["sum_cubes"] - count * mean**3
+            cubes -= 3 * mean * variance * (count - 1)
             skewness = _first_known(skewness, skewness_of(count, variance, cubes))
         variance = np.where(variance <= (1e-14 * mean) ** 2, 0.0, variance)
         for other in ("denominator", "covariate"):
@@ -76,8 +76,13 @@ def complete(given: Mapping[str, Floats], refuse: Refuse) -> Totals:
 
 def skewness_of(count: Floats, variance: Floats, cubes: Floats) -> Floats:
     """The sample skewness, as pandas and spreadsheets give it, from cubes about the mean."""
-    scale = (count - 1) * (count - 2) / count * variance**1.5
+    scale = cubes_per_skewness(count, variance)
     return np.where(scale == 0, 0.0, cubes / scale)
+
+
+def cubes_per_skewness(count: Floats, variance: Floats) -> Floats:
+    """The sum of cubes about the mean of a sample whose skewness is 1."""
+    return (count - 1) * (count - 2) / count * variance**1.5
 
 
 def take(totals: Totals, rows: Indices | Mask) -> Totals:
@@ -126,6 +131,12 @@ def numbered(*keys: Indices | Floats) -> tuple[Indices, Indices]:
     number = np.empty(len(order), np.intp)
     number[order] = new.cumsum() - 1
     return number, order[new]
+
+
+def members(group: Indices) -> list[Indices]:
+    """The positions in each group, where groups are numbered from 0."""
+    ends = np.bincount(group).cumsum()
+    return np.split(np.argsort(group, kind="stable"), ends[:-1])
 
 
 def _first_known(*choices: Floats) -> Floats:

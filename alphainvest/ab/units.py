@@ -159,6 +159,7 @@ def read_summary(summary: Summary, sheet: Sheet) -> Arms:
                     blanks[at, row] = summary.blanks[column, group]
     rows = np.tile(first, len(metrics))
     arms = Arms(
+        sheet,
         sheet.experiment.take(rows),
         label.take(rows),
         metric=np.arange(len(metrics)).repeat(len(first)),
@@ -169,7 +170,7 @@ def read_summary(summary: Summary, sheet: Sheet) -> Arms:
         histograms=histograms,
         blanks=blanks,
     )
-    return checked(sheet, arms)
+    return checked(arms)
 
 
 def _spelt(sheet: Sheet, metric: Metric) -> Metric:
@@ -214,9 +215,11 @@ def _totals(sums: Sums, metric: Metric) -> Totals:
     """A group that lacks a value has no result, and the other groups keep theirs."""
     variables = _variables(metric)
     fields = moments(sums, variables)
-    broken = ~np.isfinite([sums.of[term] for term in terms_of(variables) if len(term) < 3]).all(0)
+    needed = [sums.of[term] for term in terms_of(variables) if len(term) < 3]
+    whole = np.isfinite(needed).all(axis=0)
     for name in fields.keys() - {"count"}:
-        fields[name] = np.where(broken | np.isinf(fields[name]), np.nan, fields[name])
+        values = fields[name]
+        fields[name] = np.where(whole & np.isfinite(values), values, np.nan)
     return fields
 
 

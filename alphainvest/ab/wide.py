@@ -94,7 +94,9 @@ def _split(column: str) -> tuple[str, str] | None:
     """The metric and the field that a column's name holds, in either order."""
     words = names.words(column)
     for size in range(min(_LONGEST_AFFIX, len(words) - 1), 0, -1):
-        for affix, rest in ((words[-size:], words[:-size]), (words[:size], words[size:])):
+        as_suffix = words[-size:], words[:-size]
+        as_prefix = words[:size], words[size:]
+        for affix, rest in (as_suffix, as_prefix):
             if (field := _AFFIXES.get("_".join(affix))) is not None:
                 return "_".join(rest), field
     return None

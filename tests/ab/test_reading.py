@@ -377,7 +377,7 @@ def test_bad_unit_rows_stop_no_other_experiment():
 def test_a_stream_takes_no_guess(table, settled):
     assert ab.analyse(table).guesses.keys() == settled.keys()
     with ai.open_stream("s", storage="sqlite://", rule="paced") as stream:
-        with pytest.raises(InputError, match=f"first give {next(iter(settled))}="):
+        with pytest.raises(InputError, match=f"for good.*{next(iter(settled))}="):
             ai.experiments.decide(ab.analyse(table), stream)
         assert len(ai.experiments.decide(ab.analyse(table, **settled), stream)) == 1
 
