@@ -138,6 +138,7 @@ def _table_row(row: Mapping[Any, Any]) -> dict[str, Any]:
         "interval": None if row["low"] != row["low"] else (row["low"], row["high"]),
         "margin": row["margin"] or None,
         "expected": row["expected_effect"],
+        "two-sided p": row["two_sided_p"],
         "p_value": row["p_value"],
         "level": row["level"],
         "outcome": "bad data" if row["status"] == "invalid" else outcome,
@@ -176,6 +177,6 @@ def _summary(decisions: "pd.DataFrame") -> list[str]:
         )
     if len(early := decisions["days_early"][decisions["days_early"] > 0]):
         lines.append(
-            f"Finds that came early: {len(early):,}, by {early.mean():.1f} days on average."
+            f"Discoveries that came early: {len(early):,}, by {early.mean():.1f} days on average."
         )
     return lines

@@ -238,8 +238,8 @@ def _of_this_run(state: State, series: Series, data: Data) -> Series:
         _conflict(
             state,
             f"was restarted at {last.units:,.0f} units, and its next look has "
-            f"{readings[0].units:,.0f}; count only the units since the restart, or send them "
-            "under a new name",
+            f"{readings[0].units:,.0f}; count only the units since the restart. If it does, "
+            "send that look by itself",
         )
     return replace(series, readings=readings)
 

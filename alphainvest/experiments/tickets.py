@@ -151,6 +151,17 @@ def openings(pending: PendingWrite, ids: list[str]) -> dict[str, Event]:
     return found
 
 
+def refuse_running(pending: PendingWrite, ids: list[str]) -> None:
+    """Refuse these ids if one of them is a running test of an experiment."""
+    writer = Writer(pending)
+    for test_id, stored in pending.snapshot.tests(ids).items():
+        if stored.outcome is None and (state := find(writer, test_id, stored)[0]) is not None:
+            raise ConflictError(
+                f"test {shown(test_id)} is an arm of the running experiment {shown(state.name)}, "
+                "which a table of p-values cannot end; send its data to the experiment"
+            )
+
+
 def stored_decision(pending: PendingWrite, test_id: str) -> Decision | None:
     """As `decision_of`, for a test of the ledger. None if no experiment holds it."""
     tests = find(Writer(pending), test_id, pending.snapshot.tests([test_id])[test_id])[1]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from alphainvest.records import Decision, Evidence, Ticket
 from alphainvest.stream import events, queries
-from alphainvest.stream.operations import Operation
+from alphainvest.stream.operations import Operation, Operations
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.retries import refuse_ended
 
@@ -61,6 +61,16 @@ def start(pending: PendingWrite, operations: Sequence[Operation]) -> list[Ticket
         refuse_ended(pending.snapshot.tests(ids))
     fresh = iter(pending.apply([each for each in operations if each.id not in held]))
     return [events.ticket(held.get(each.id) or next(fresh)) for each in operations]
+
+
+def refuse_ending_arms(pending: PendingWrite, operations: Operations) -> None:
+    """A table of p-values must not end a test behind its experiment's back."""
+    if not pending.tally.experiments:
+        return
+    from alphainvest.experiments import tickets
+
+    pairs = zip(operations.id, operations.kind, strict=True)
+    tickets.refuse_running(pending, [test for test, kind in pairs if kind != events.START])
 
 
 def decision(now: PendingWrite, test: Any) -> Decision:

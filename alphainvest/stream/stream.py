@@ -397,6 +397,7 @@ class Stream(StreamReader):
             operations = from_table.table_operations(table)
 
             def decide(pending: PendingWrite) -> list[Event]:
+                routing.refuse_ending_arms(pending, operations)
                 answers = pending.apply_columns(operations, progress)
                 return from_table.last_answers(operations, answers, pending.snapshot)
 

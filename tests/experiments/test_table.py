@@ -270,6 +270,7 @@ def test_a_signed_two_sided_p_value_is_converted_exactly():
     table = {"experiment": ["up", "down"], "p_value": 0.0001, "effect": [1.0, -1.0]}
     report = decide(ab.analyse(table), rule="paced")
     assert report.p_value.tolist() == pytest.approx([0.00005, 0.99995])
+    assert report.two_sided_p.tolist() == pytest.approx([0.0001, 0.0001])
     assert report.outcome.tolist() == ["win", "harm"]
 
 
@@ -312,3 +313,11 @@ def test_past_looks_say_what_the_options_would_have_saved():
 def test_an_end_date_that_is_still_to_come_decides_nothing(start, status):
     table = ARMS[:2].assign(start_date=f"{start}-01-01", end_date="2200-01-01")
     assert decide(ab.analyse(table), rule="paced").status[0] == status
+
+
+def test_a_platform_s_sequential_p_value_counts_as_peeking():
+    export = {"experimentName": "x", "metricName": "m", "absoluteDelta": [1.0]}
+    export |= {"absoluteDeltaPValue": 0.001, "sequentialTestingAbsoluteDeltaPValue": 0.01}
+    for sequential, controls, p_value in ((True, "mFDR", 0.01), (False, "FDR", 0.0005)):
+        report = decide(ab.analyse(export | {"useSequential": sequential}), rule="paced")
+        assert (report.attrs["guarantee"].controls, report.p_value[0]) == (controls, p_value)

@@ -75,6 +75,8 @@ def test_a_table_s_experiment_can_be_peeked_at_by_name_or_id(stream):
     assert (stream.experiment("x").verdict().units, stream.status().tests) == (16_000, 1)
     with pytest.raises(ai.ConflictError, match="second chance"):
         stream.finish("x/conversions/B", 0.0)
+    with pytest.raises(ai.ConflictError, match="a table of p-values cannot end"):
+        stream.test_many({"id": ["x/conversions/B"], "p_value": [0.0]})
 
 
 def test_a_group_s_tickets_are_the_arms(stream):
