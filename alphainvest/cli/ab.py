@@ -89,6 +89,7 @@ def ab(
     ] = None,
     layout: Annotated[str | None, _option("units|arms|pairs", "What a row is.")] = None,
     context: ContextColumns = None,
+    trust: reading.Trust = None,
     rule: RuleName = None,
     alpha: Alpha = None,
     seed: Seed = None,
@@ -141,7 +142,8 @@ def ab(
         results = analysis(data)
     settings = rule_settings(rule, alpha, seed, option)
     settings = reading.load_history(settings, list(results.estimates.context.columns))
-    decisions = _decide(results, stream, storage, settings, stopping.given() | {"stagger": stagger})
+    deciding = stopping.given() | {"stagger": stagger, "trust": split_names(trust)}
+    decisions = _decide(results, stream, storage, settings, deciding)
     if out:
         tables.write_table(decisions, out)
     if json:

@@ -114,7 +114,8 @@ def _open(
 ) -> "ai.Stream":
     context = list(tests.columns.values())
     if "history" in settings:
-        settings = reading.load_history(settings, context) | {"context": context}
+        settings = reading.load_history(settings, context)
+        settings |= {"context": context, "trust": tests.origin.trusted}
     return ai.open_stream(name, storage, **settings)
 
 

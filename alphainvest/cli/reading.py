@@ -37,6 +37,9 @@ Out = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="Write every row to a .csv, .xlsx, .parquet or .jsonl file."),
 ]
+Trust = Annotated[
+    list[str] | None, typer.Option(metavar="order,context", help="Overrule these guards.")
+]
 
 
 def _option(metavar: str, text: str, *names: str) -> Any:
@@ -100,7 +103,7 @@ class HistoryOptions(TableOptions):
     skip_missing: Annotated[
         bool, typer.Option("--skip-missing", help="Leave rows with no p-value untested.")
     ] = False
-    trust: Annotated[list[str] | None, _option("order,context", "Overrule these guards.")] = None
+    trust: Trust = None
     trust_context: Annotated[
         bool, typer.Option("--trust-context", help="The same as --trust context.")
     ] = False
@@ -163,8 +166,8 @@ def load_history(settings: dict[str, Any], context: Sequence[str]) -> dict[str, 
     from alphainvest.tables import read_tests
 
     with about("in the file given as history"):
-        # The learner sees a history all at once, so its order cannot matter.
-        history = read_tests(str(settings["history"]), context=context, trust="order")
+        # The guards run when the learner takes it, as they do on a frame.
+        history = read_tests(str(settings["history"]), context=context, trust=True)
     return settings | {"history": history}
 
 

@@ -33,8 +33,9 @@ class Prior:
     records: list[Record]
 
     @classmethod
-    def read(cls, history: Any, context: Any = None) -> "Prior":
+    def read(cls, history: Any, context: Any = None, trust: Any = ()) -> "Prior":
         """From a frame or a stream. With no `context`, every column not our own is context."""
+        from alphainvest.inputs.guards import check_trust
         from alphainvest.inputs.names import OWN_COLUMNS
         from alphainvest.inputs.order import order_events
         from alphainvest.inputs.table import as_frame, check_tests
@@ -42,6 +43,7 @@ class Prior:
         try:
             if hasattr(history, "within"):
                 history = history.history(limit=MAX_HISTORY_TESTS, newest_first=True)[::-1]
+                trust = True  # Its tests are stored, and past correcting.
             frame = as_frame(history)
             if context is None:
                 context = [name for name in frame.columns if name not in OWN_COLUMNS]
@@ -49,7 +51,9 @@ class Prior:
             present = [name for name in wanted if name in frame]
             if wanted and not present:
                 raise InputError(f"it has none of the context columns {shown(wanted)}")
-            table = check_tests(frame.assign(group=None, batch=None), present, trust="order")
+            # The learner sees a history all at once, so its order and groups cannot matter.
+            trusted = check_trust(trust) | {"order"}
+            table = check_tests(frame.assign(group=None, batch=None), present, trust=trusted)
             rows = np.arange(len(table))[order_events(table, lags=False).rows]
             rows = rows[~np.isnan(table.p_value[rows])][-MAX_HISTORY_TESTS:]
             table = check_tests(table.frame.iloc[rows], present, trust=True)

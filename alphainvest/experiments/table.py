@@ -9,12 +9,13 @@ import pandas as pd
 
 from alphainvest.ab.results import Results
 from alphainvest.errors import ConflictError, InputError
-from alphainvest.experiments import looking, released, reporting, sources, verdicts
+from alphainvest.experiments import guarding, looking, released, reporting, sources, verdicts
 from alphainvest.experiments.design import Design, checked_design, checked_number
 from alphainvest.experiments.sources import Scheduled
 from alphainvest.experiments.state import State
 from alphainvest.experiments.steps import Ending
 from alphainvest.experiments.writer import Writer
+from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.values import check_name
 from alphainvest.records import Progress
 from alphainvest.stream import Stream, open_stream
@@ -32,6 +33,7 @@ def decide(
     min_size: float | None = None,
     min_days: float = 0.0,
     stagger: float = 7.0,
+    trust: Trust = (),
     progress: Progress | None = None,
     **settings: Any,
 ) -> pd.DataFrame:
@@ -49,6 +51,7 @@ def decide(
         min_size: No arm wins or is stopped with fewer units than this.
         min_days: No arm wins or is stopped before this day.
         stagger: Days between the starts of experiments that have looks but no start time.
+        trust: The guards to overrule: "order", "context", both in a list, or True for all.
         progress: Called with how many experiments are done, and how many there are.
         settings: With no stream, the rule and its options, as for `open_stream`.
 
@@ -78,6 +81,9 @@ def decide(
     stopping = {"longest": longest, "win_worth": win_worth, "min_size": min_size}
     design = checked_design(stopping | {"min_days": min_days})
     job = _Job(results, list(sources.of_results(results)), design, stagger, progress)
+    objection = guarding.objection(results, trust)
+    if objection and not _has_all(stream, job.table):
+        raise objection
     if stream is None:
         with open_stream("experiments", "sqlite://", **settings) as scratch:
             scratch.ledger.forget_unsent()
@@ -103,6 +109,15 @@ def decide(
     whole = pd.concat([old, report], ignore_index=True)
     whole.attrs = report.attrs
     return whole
+
+
+def _has_all(stream: Stream | None, table: list[Scheduled]) -> bool:
+    """Whether the stream has begun every experiment, so that their order is past changing."""
+    if stream is None:
+        return False
+    now = stream.ledger.begin()
+    names = {each.name for each in table}
+    return names <= {*now.snapshot.experiments(names), *released.begun_before_upgrade(now, table)}
 
 
 @dataclass(frozen=True)

@@ -43,11 +43,13 @@ class Origin:
         platform: The platform of which it is an export.
         shuffle: The seed with which its rows were shuffled.
         untested: How many rows were left out for want of a p-value.
+        trusted: The guards that were overruled, for it and for any history that goes with it.
     """
 
     platform: str | None = None
     shuffle: int | None = None
     untested: int = 0
+    trusted: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -258,7 +260,8 @@ def check_tests(
     if reading.is_text:
         given = frame
 
-    table = _checked(frame, given, layout, bounds, Origin(platform), reading.skip_missing)
+    origin = Origin(platform, trusted=frozenset(trusted))
+    table = _checked(frame, given, layout, bounds, origin, reading.skip_missing)
     if reading.skip_missing and table.status is not None:
         table = _tested_rows(table, table.status)
     if reading.shuffle is not None:

@@ -177,7 +177,7 @@ def _prior(decider: Decider, history: Any, table: TestTable) -> Past | None:
 def _read_history(history: Any, table: TestTable) -> Prior:
     if isinstance(history, Prior):
         return history
-    return Prior.read(history, list(table.columns.values()))
+    return Prior.read(history, list(table.columns.values()), table.origin.trusted)
 
 
 def _batch(decider: Decider, table: TestTable, order: Order) -> EventBatch:

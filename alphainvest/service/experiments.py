@@ -12,7 +12,7 @@ from alphainvest.inputs.values import check_exact_name
 from alphainvest.records import Explanation, Guarantee
 from alphainvest.service import answers
 from alphainvest.service.dispatch import BULK, Opened, PlainRoute
-from alphainvest.service.requests import MAX_PAGE, Body, Context, Name, Parameters
+from alphainvest.service.requests import MAX_PAGE, Body, Context, Name, Parameters, Trust
 from alphainvest.service.workers import AppWorkers
 
 router = APIRouter(route_class=PlainRoute)
@@ -142,6 +142,7 @@ class Table(Stopping):
     name: str | None = Field(None, description="The experiment, if no column names it.")
     columns: dict[str, str] | None = Field(None, description="A column's name by its role.")
     layout: str | None = None
+    trust: Trust = False
     day_first: bool | None = None
     plain: bool = False
     stagger: float = 7.0
@@ -278,7 +279,7 @@ def decide_table(stream: Opened, body: Table) -> Any:
     from alphainvest import ab
 
     reading = dict(body)
-    deciding = {name: reading.pop(name) for name in (*Stopping.model_fields, "stagger")}
+    deciding = {name: reading.pop(name) for name in (*Stopping.model_fields, "stagger", "trust")}
     results = ab.analyse(reading.pop("rows"), **reading)
     decisions = experiments.decide(results, stream, **deciding)
     return {**decisions.attrs, "tests": decisions}

@@ -39,6 +39,7 @@ def open_stream(
     *,
     history: Any = None,
     context: Any = None,
+    trust: Any = (),
     create: bool | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     **options: Any,
@@ -57,6 +58,7 @@ def open_stream(
         seed: Of the rule's coins and fits; for a new stream, 0 unless given.
         history: A frame or stream of other, earlier tests for the learner to start from.
         context: Which of the history's columns are context; by default all that are not ours.
+        trust: "context", to overrule the guard on the history's context.
         create: True stores a new stream at once. False makes a missing stream an error.
         timeout: How many seconds to wait for another writer.
         options: The rule's own, such as `horizon` or `guarantee`.
@@ -69,7 +71,7 @@ def open_stream(
     refuse_misspelt_keywords(open_stream, options)
     if context is not None and history is None:
         raise InputError("context names a history's columns; a test's context goes with the test")
-    prior = None if history is None else Prior.read(history, context)
+    prior = None if history is None else Prior.read(history, context, trust)
     given = without_none(options | {"alpha": alpha, "seed": seed})
     described = None if prior is None else _describe_history(history, prior)
     wanted = Wanted(rule, given, described, prior)

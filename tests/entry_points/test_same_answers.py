@@ -1,5 +1,6 @@
 """Python, files, the command line and HTTP store, answer and refuse the same."""
 
+import json
 import re
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -161,6 +162,37 @@ def test_a_sorted_group_is_refused_as_a_sorted_table_is(doors):
     body = {"group": "h", "tests": [{"name": n, "p_value": p} for n, p in members.items()]}
     assert "sorted by p_value" in doors.http.post("/streams/s/groups", json=body).text
     assert doors.http.post("/streams/s/groups", json=body | {"trust": "order"}).is_success
+
+
+def test_experiments_sorted_by_their_results_are_refused_everywhere(doors):
+    counts = np.random.default_rng(0).binomial(10_000, 0.1, (40, 2))
+    counts = counts[np.argsort(counts[:, 0] - counts[:, 1])]
+    arms = pd.DataFrame({"experiment": np.arange(80) // 2, "arm": ["A", "B"] * 40})
+    arms = arms.assign(users=10_000, conversions=counts.ravel())
+    arms.to_csv("arms.csv", index=False)
+    with pytest.raises(ai.InputError, match="sorted by their results") as error:
+        ai.experiments.decide(ai.ab.analyse(arms), rule="paced")
+    command = ["ab", "arms.csv", "--stream", "s", "--rule", "paced"]
+    response = doors.http.post("/streams/s/experiments", json={"rows": arms.to_dict("records")})
+    messages = (str(error.value), doors.cli(*command).stderr, response.json()["detail"])
+    assert len({str(Refused(message)) for message in messages}) == 1
+    assert doors.stored("s") is None
+    assert doors.cli(*command, "--trust", "order").returncode == 0
+    assert doors.cli(*command).returncode == 0
+
+
+def test_trust_reaches_a_history_too(doors):
+    tests = pd.DataFrame(records(NULLS, z=ndtri(NULLS)))
+    earlier, later = tests[:250], tests[250:255]
+    earlier.to_csv("earlier.csv", index=False)
+    later.to_csv("later.csv", index=False)
+    with pytest.raises(ai.InputError, match="history: the context 'z'"):
+        ai.replay(later, context="z", history=earlier)
+    expected = ai.replay(later, context="z", history=earlier, trust="context").level.tolist()
+    command = ["feed", "s", "later.csv", "--context", "z", "-o", "history=earlier.csv", "--json"]
+    assert "history: the context 'z'" in doors.cli(*command).stderr
+    decided = json.loads(doors.cli(*command, "--trust", "context").stdout)["decisions"]
+    assert [test["level"] for test in decided] == pytest.approx(expected)
 
 
 def test_a_contradiction_is_the_same_conflict_everywhere_and_stays_text(doors):
