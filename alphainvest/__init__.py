@@ -25,13 +25,16 @@ if TYPE_CHECKING:
         rules,
         screening,
         selection,
+        stopping,
         tables,
         worth,
     )
     from alphainvest.offline.compare import compare
+    from alphainvest.offline.programme import Programme
     from alphainvest.offline.replay import replay
     from alphainvest.offline.report import report
-    from alphainvest.offline.simulate import simulate
+    from alphainvest.simulation.programme import ExperimentProgramme
+    from alphainvest.simulation.simulate import simulate
     from alphainvest.stream import Stream, import_stream, list_streams, open_stream
 
 __all__ = [
@@ -39,12 +42,14 @@ __all__ = [
     "ConflictError",
     "Decision",
     "Evidence",
+    "ExperimentProgramme",
     "Explanation",
     "Guarantee",
     "InputError",
     "LimitError",
     "MissingExtraError",
     "NotFoundError",
+    "Programme",
     "Status",
     "StorageError",
     "Stream",
@@ -64,6 +69,7 @@ __all__ = [
     "screening",
     "selection",
     "simulate",
+    "stopping",
     "tables",
     "worth",
 ]
@@ -71,7 +77,10 @@ __all__ = [
 # Loaded on first use, so that a command pays only for the libraries that it needs.
 _HOMES = {
     **dict.fromkeys(("Stream", "import_stream", "list_streams", "open_stream"), "stream"),
-    **{name: f"offline.{name}" for name in ("compare", "replay", "report", "simulate")},
+    **{name: f"offline.{name}" for name in ("compare", "replay", "report")},
+    "simulate": "simulation.simulate",
+    "Programme": "offline.programme",
+    "ExperimentProgramme": "simulation.programme",
 }
 
 

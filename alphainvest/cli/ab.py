@@ -1,5 +1,6 @@
 """`alphainvest ab`: from a file of experiments to decisions."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +19,7 @@ from alphainvest.cli.options import (
     rule_settings,
     split_names,
 )
-from alphainvest.errors import InputError
+from alphainvest.errors import InputError, about
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,6 +91,9 @@ def ab(
     layout: Annotated[str | None, _option("units|arms|pairs", "What a row is.")] = None,
     context: ContextColumns = None,
     trust: reading.Trust = None,
+    history: Annotated[
+        str | None, _option("FILE", "Earlier experiments, with the same columns, to learn from.")
+    ] = None,
     rule: RuleName = None,
     alpha: Alpha = None,
     seed: Seed = None,
@@ -143,6 +147,11 @@ def ab(
     settings = rule_settings(rule, alpha, seed, option)
     settings = reading.load_history(settings, list(results.estimates.context.columns))
     deciding = stopping.given() | {"stagger": stagger, "trust": split_names(trust)}
+    if history is not None:
+        if "history" in settings:
+            raise InputError("give --history or -o history, not both")
+        with about("in the file given as --history"):
+            deciding["history"] = analysis(read_experiments(history, labels))
     decisions = _decide(results, stream, storage, settings, deciding)
     if out:
         tables.write_table(decisions, out)
@@ -154,6 +163,15 @@ def ab(
     if stream is not None or results.problems:
         verdicts.exit_for(decisions.attrs["problems"])
     verdicts.report_problems(decisions.attrs["problems"])
+
+
+def read_experiments(file: str, labels: Sequence[str] = ()) -> "pd.DataFrame":
+    """A second file of experiments. The options that say how the first is laid out do not apply."""
+    from alphainvest.ab.columns import LABELS
+    from alphainvest.inputs.platforms import TEXT_COLUMNS
+    from alphainvest.tables import read_table
+
+    return read_table(file, text_columns=[*LABELS, *TEXT_COLUMNS, *labels])
 
 
 def _decide(

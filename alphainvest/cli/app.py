@@ -21,6 +21,7 @@ from alphainvest.cli import (
     rules,
     screening,
     serve,
+    simulate,
     streams,
 )
 from alphainvest.errors import AlphaInvestError
@@ -39,6 +40,7 @@ for module in (
     ledger,
     rules,
     offline,
+    simulate,
     ab,
     experiments,
     regression,

@@ -1,6 +1,7 @@
-"""Commands that judge rules: `compare`, `report` and `simulate`."""
+"""Commands that judge rules: `compare` and `report`."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,8 +34,7 @@ Out = Annotated[
 
 _ARGUMENTS = {
     *("frame", "source", "path", "rules", "context", "truth", "usual", "title", "progress"),
-    *("runs", "jobs", "dask", "tests", "share", "effect", "two_sided", "overlap", "correlation"),
-    *("block", "grouped"),
+    *("runs", "jobs", "dask"),
 }
 
 
@@ -58,16 +58,16 @@ def compare(
 ) -> None:
     """Replay a file of past tests through several rules, side by side."""
     reading.check_out(out, file, json)
-    tests, arguments = _read(file, table, context, truth, _settings(None, alpha, seed, option))
+    tests, arguments = _read(file, table, context, truth, settings_of(None, alpha, seed, option))
     with output.progress_bar("Comparing") as progress:
         result = ai.compare(tests, _names(rules), progress=progress, **arguments)
-    if _delivered(result, out, json):
+    if delivered(result, out, json):
         return
     about = result.attrs
     output.print_text(f"{about['tests']:,} tests, alpha {about['alpha']:g}", "")
     headings = {"above_alpha": f"with p > {about['alpha']:g}", "false_share": "false share"}
     headings |= {"true_discoveries": "true", "false_discoveries": "false"}
-    _print_table(result.round(3).rename(columns=headings))
+    print_table(result.round(3).rename(columns=headings))
     output.print_text(
         "Choose a rule for future tests: keeping the best one here voids the guarantee."
     )
@@ -103,7 +103,7 @@ def report(
         check_name(out)
     elif json:
         raise InputError("--out - and --json both print to standard output; choose one")
-    settings = _settings(rule, alpha, seed, option)
+    settings = settings_of(rule, alpha, seed, option)
     shown: dict[str, Any] = {"rules": _names(rules), "usual": usual}
     with output.progress_bar("Reporting") as progress:
         if stream or not (source == "-" or table.query or Path(source).expanduser().exists()):
@@ -130,67 +130,20 @@ def report(
         output.print_text(*_summary_lines(page.summary), f"The report is in {out}.")
 
 
-@commands.command()
-def simulate(
-    rules: Rules = None,
-    tests: Annotated[int, _described("How many tests a history has.")] = 1000,
-    share: Annotated[float, _described("The share of tests with a real effect.")] = 0.1,
-    effect: Annotated[float, _described("A real effect, in standard errors.")] = 2.8,
-    two_sided: Annotated[bool, typer.Option("--two-sided/--one-sided")] = True,
-    overlap: Annotated[int, _described("How many later tests start before one finishes.")] = 0,
-    correlation: Annotated[float, _described("Between the tests of one block.")] = 0.0,
-    block: Annotated[int, _described("How many consecutive tests are correlated.")] = 10,
-    grouped: Annotated[
-        bool, typer.Option("--grouped/--ungrouped", help="Declare correlated blocks as groups.")
-    ] = True,
-    context: Annotated[
-        float, _described("How informative it is: 0 none, 1 modest, 2 strong.")
-    ] = 0.0,
-    runs: Annotated[int, _described("How many histories to simulate.")] = 100,
-    alpha: options.Alpha = None,
-    seed: options.Seed = None,
-    option: options.RuleOptions = None,
-    jobs: Annotated[int | None, _described("How many processes.  [default: all cores]")] = None,
-    dask: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
-    ] = None,
-    out: Out = None,
-    json: options.Json = False,
-) -> None:
-    """Estimate the power and the false discovery rate of rules on a programme like yours."""
-    reading.check_out(out, json=json)
-    settings = _settings(None, alpha, seed, option)
-    settings |= {"tests": tests, "share": share, "effect": effect, "two_sided": two_sided}
-    settings |= {"overlap": overlap, "correlation": correlation, "block": block}
-    settings |= {"grouped": grouped, "context": context}
-    with output.progress_bar("Simulating") as progress:
-        result = ai.simulate(
-            _names(rules), runs=runs, jobs=jobs, dask=dask, progress=progress, **settings
-        )
-    if _delivered(result, out, json):
-        return
-    output.print_text(
-        f"{runs:,} simulated histories of {tests:,} tests, alpha {result.attrs['alpha']:g}; "
-        "± is one standard error",
-        "",
-    )
-    shown = result[["rule"]].assign(discoveries=result["discoveries"].round(1))
-    for name, heading in (("power", "power"), ("fdr", "FDR"), ("mfdr", "mFDR")):
-        pairs = zip(result[name], result[f"{name}_se"], strict=True)
-        shown[heading] = [f"{rate:.3f} ± {se:.3f}" if rate == rate else "" for rate, se in pairs]
-    _print_table(shown.join(result[["online", "guarantee", "assumption", "note"]]))
-
-
 def _names(listed: list[str] | None) -> list[str] | None:
     return None if listed is None else options.split_names(listed)
 
 
-def _settings(
-    rule: str | None, alpha: float | None, seed: int | None, option: list[str] | None
+def settings_of(
+    rule: str | None,
+    alpha: float | None,
+    seed: int | None,
+    option: list[str] | None,
+    also_taken: Iterable[str] = (),
 ) -> dict[str, Any]:
     """The rules' settings. `-o` must not reach the other arguments of the library's functions."""
     settings = options.rule_settings(rule, alpha, seed, option)
-    if taken := _ARGUMENTS & set(settings):
+    if taken := {*_ARGUMENTS, *also_taken} & set(settings):
         raise InputError(f"'{min(taken)}' is no option of a rule; see --help")
     return settings
 
@@ -219,7 +172,7 @@ def _open(name: str, storage: str | None, certain: bool) -> "ai.Stream":
         raise NotFoundError(f"there is no file '{name}', and {error}") from None
 
 
-def _delivered(result: "pd.DataFrame", out: str | None, json: bool) -> bool:
+def delivered(result: "pd.DataFrame", out: str | None, json: bool) -> bool:
     """Write the table where it was asked for, and say whether standard output is now taken."""
     if out:
         ai.tables.write_table(result, out)
@@ -228,12 +181,14 @@ def _delivered(result: "pd.DataFrame", out: str | None, json: bool) -> bool:
     return json or out == "-"
 
 
-def _print_table(result: "pd.DataFrame") -> None:
+def print_table(result: "pd.DataFrame") -> None:
     """The counts, then the long text as notes below them."""
     output.print_frame(result.drop(columns=["online", "assumption", "note"]))
     output.print_text("")
     assumed = result[result["assumption"] != ""]
-    for (controls, assumption), rows in assumed.groupby(["guarantee", "assumption"], sort=False):
+    for (controls, assumption), rows in assumed.drop_duplicates("rule").groupby(
+        ["guarantee", "assumption"], sort=False
+    ):
         output.print_text(f"{', '.join(rows['rule'])}: {controls}, if {assumption}.")
     for note, rows in result[result["note"] != ""].groupby("note", sort=False):
         output.print_text(f"{', '.join(rows['rule'])}: {note}.")

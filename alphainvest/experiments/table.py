@@ -2,14 +2,24 @@
 
 import heapq
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
 
 from alphainvest.ab.results import Results
+from alphainvest.context.outcomes import Outcome
 from alphainvest.errors import ConflictError, InputError
-from alphainvest.experiments import guarding, looking, released, reporting, sources, verdicts
+from alphainvest.experiments import (
+    guarding,
+    learning,
+    looking,
+    released,
+    reporting,
+    sources,
+    verdicts,
+)
 from alphainvest.experiments.design import Design, checked_design, checked_number
 from alphainvest.experiments.sources import Scheduled
 from alphainvest.experiments.state import State
@@ -32,6 +42,7 @@ def decide(
     win_worth: float | None = None,
     min_size: float | None = None,
     min_days: float = 0.0,
+    history: Any = None,
     stagger: float = 7.0,
     trust: Trust = (),
     progress: Progress | None = None,
@@ -50,6 +61,9 @@ def decide(
             ends when going on is not worth the traffic.
         min_size: No arm wins or is stopped with fewer units than this.
         min_days: No arm wins or is stopped before this day.
+        history: Other, earlier experiments, from `ab.analyse` with the same context. They give a
+            head start to the stop lines and levels of arms with looks, and a stream keeps them.
+            With no stream it may instead be a frame of p-values, as for `open_stream`.
         stagger: Days between the starts of experiments that have looks but no start time.
         trust: The guards to overrule: "order", "context", both in a list, or True for all.
         progress: Called with how many experiments are done, and how many there are.
@@ -74,6 +88,8 @@ def decide(
         raise InputError(f"stream is {shown(stream)}; give one from open_stream, or rule=")
     if stream is not None:
         stream.ledger.forget_unsent()  # only a write that succeeds creates the stream
+    if history is not None and not isinstance(history, Results):
+        settings, history = settings | {"history": history}, None
     if stream is not None and settings:
         raise InputError(f"the stream has its own settings, so {next(iter(settings))} cannot apply")
     if checked_number(stagger, "stagger") < 0:
@@ -84,13 +100,15 @@ def decide(
     objection = guarding.objection(results, trust)
     if objection and not _has_all(stream, job.table):
         raise objection
+    if history is not None:
+        job = replace(job, past=learning.read_history(history, job.table))
     if stream is None:
         with open_stream("experiments", "sqlite://", **settings) as scratch:
             scratch.ledger.forget_unsent()
             return _Run(job, Writer(scratch.ledger.begin(may_fit=True)), may_guess=True).report()
     now = stream.ledger.begin()
     if now.settings.format < 2:
-        if design != checked_design({}):
+        if design != checked_design({}) or job.past:
             raise ConflictError(
                 f"stream {shown(stream.name)} was stored by release 0.1, whose tests have no "
                 "stopping options; upgrade it first"
@@ -129,6 +147,7 @@ class _Job:
     design: Design
     stagger: float
     progress: Progress | None
+    past: Sequence[Outcome] = ()
 
 
 @dataclass
@@ -148,6 +167,8 @@ class _Run:
 
     def report(self) -> pd.DataFrame:
         self.problems |= self.job.results.problems
+        if self.job.past:
+            self.writer.learner.take_history(self.job.past)
         self._take_all()
         found = reporting.report(self.writer.pending, self.states, self.job.table, self.problems)
         found.attrs["notes"][:0] = self._notes()

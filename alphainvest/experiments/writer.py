@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import orjson
 
 from alphainvest.errors import ConflictError, NotFoundError, VerificationError
 from alphainvest.experiments import verdicts
+from alphainvest.experiments.learning import Learner
 from alphainvest.experiments.readings import known
 from alphainvest.experiments.sources import Scheduled
 from alphainvest.experiments.state import State, Test, loaded
@@ -82,6 +84,11 @@ class Writer:
         self._changes: list[_Change] = []
         self._as_loaded: dict[str, str | None] = {}
 
+    @cached_property
+    def learner(self) -> Learner:
+        """The stream's model of its experiments. It is read only when an arm starts."""
+        return Learner(self.pending)
+
     def load(self, names: Iterable[str]) -> dict[str, State]:
         """Those of the experiments that the stream has."""
         events = self.pending.snapshot.experiments(names)
@@ -146,13 +153,14 @@ class Writer:
         ]
         if not new and not unwatched:
             return
+        outlooks = self._outlooks(state)
         state.groups += 1
         own_group = state.prefix if state.groups == 1 else f"{state.prefix}+{state.groups - 1}"
         main_group = own_group if group is None else group or None
         for test in new:
             context = {**test.context, **state.design.context}
             if test.role == "primary":
-                declared = detail | self._outlook(test, context) | {"experiment": state.name}
+                declared = detail | outlooks.get(test.id, {}) | {"experiment": state.name}
                 operation = _opening(test.id, main_group, context, declared, side=False)
                 self._main.append(_Start(test, operation))
             else:
@@ -208,11 +216,23 @@ class Writer:
             )
         self._changes.clear()
 
-    def _outlook(self, test: Test, context: Mapping[str, Any]) -> dict[str, Any]:
-        """What a test with looks declares at its start."""
-        if test.plan is None:
-            return {}
-        return {"peeked": True, "no_refund": 1}
+    def _outlooks(self, state: State) -> dict[str, dict[str, Any]]:
+        """Give each new arm with looks its prior, and say what it declares at its start."""
+        declared: dict[str, dict[str, Any]] = {}
+        for test in state.primaries:
+            if test.plan is None or test.prior or test.last or test.restatements:
+                continue
+            if self.learner.is_due(unsent=sum(isinstance(it, Ending) for it in self._main)):
+                self.flush()
+                self.learner.fit()
+            prior, weight = self.learner.outlook(
+                {**test.context, **state.design.context}, test.plan
+            )
+            test.prior = list(prior)
+            declared[test.id] = {"peeked": True, "no_refund": 1, "learned_weight": weight}
+            if test.plan.size:
+                declared[test.id]["planned_size"] = test.plan.size
+        return declared
 
 
 def _unstarted(state: State) -> list[Test]:

@@ -23,6 +23,7 @@ from alphainvest.stream.events import (
     CHANGE,
     ENDING,
     EXPERIMENT,
+    EXPERIMENT_MODEL,
     FINISH,
     GRANT,
     HOLD,
@@ -106,6 +107,8 @@ class Accounts:
             tally.granted += detail["rewards"]
         elif kind == CHANGE:
             self._change(Settings(**detail))
+        elif kind == EXPERIMENT_MODEL:
+            tally.experiment_models += 1
         elif kind == EXPERIMENT and step == FIRST_EXPERIMENT_STEP:
             tally.experiments += 1
 

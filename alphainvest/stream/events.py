@@ -114,6 +114,7 @@ class Tally:
     highest_alpha: float = 0.0
     spellings: int = 0
     experiments: int = 0
+    experiment_models: int = 0
     side_tests: int = 0
     side_discoveries: int = 0
     side_state: list[float] = field(default_factory=list)

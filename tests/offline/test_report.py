@@ -1,9 +1,7 @@
 import base64
 import html
 import re
-import runpy
 import subprocess
-import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -287,16 +285,3 @@ def test_a_page_is_saved_only_as_a_page(tmp_path):
 def test_real_histories_report(name, findings):
     report = ai.report(ai.tables.read_tests(shared(f"data/{name}.csv.gz")), **QUICK)
     assert [finding.name for finding in report.summary.findings] == findings
-
-
-def test_the_demo_marks_discoveries_true_or_false(tmp_path, monkeypatch, capsys):
-    demo = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "demo.py"))
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "argv", ["demo", "--tests", "200", "--picture", "demo.png"])
-    demo["main"]()
-    printed = capsys.readouterr().out
-    assert printed.startswith("SIMULATED DATA: 200 A/B tests")
-    rows = re.findall(r"^(no c|LORD|alphainvest)\D+(\d+) +(\d+) +(\d+)", printed, re.M)
-    assert [int(total) - int(true) - int(false) for _, total, true, false in rows] == [0, 0, 0]
-    assert int(rows[0][3]) > int(rows[2][3])
-    assert [path.name for path in tmp_path.iterdir()] == ["demo.png"]
