@@ -156,7 +156,8 @@ def dashboard(kind: str, server: Server, count: int) -> None:
             posting += harness.best_time(lambda: stream.send("batch", tests=tests), 1)  # noqa: B023
 
         def draw(name: str = stream.name) -> None:
-            for part, search in (("summary", ""), ("wealth", ""), ("tests", ""), ("tests", "t5")):
+            parts = ("overview", ""), ("wealth", ""), ("listing", ""), ("listing", "t9")
+            for part, search in parts:
                 place = {"stream": name, "search": search}
                 server.client.get(f"/dashboard/{part}", params=place).raise_for_status()
 

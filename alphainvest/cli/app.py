@@ -23,6 +23,7 @@ from alphainvest.cli import (
     serve,
     simulate,
     streams,
+    worth,
 )
 from alphainvest.errors import AlphaInvestError
 from alphainvest.wording import arguments_spelt_by, printable
@@ -43,6 +44,7 @@ for module in (
     simulate,
     ab,
     experiments,
+    worth,
     regression,
     screening,
     serve,

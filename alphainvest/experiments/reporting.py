@@ -78,10 +78,27 @@ def report(
     frame.attrs = about(pending) | {
         "verdicts": {state.name: verdicts.summary_of(state) for state in states},
         "problems": dict(problems),
-        "traffic": _traffic(states),
+        "traffic": traffic_of(states),
         "notes": notes,
     }
     return frame
+
+
+def rows_of(states: list[State]) -> pd.DataFrame:
+    """The rows of stored experiments, without what only a table or a fit can tell."""
+    advice = [(state, verdicts.advice(state)) for state in states]
+    rows = [_row(state, test, said, math.nan) for state, said in advice for test in state.tests]
+    return typed(pd.DataFrame(rows, columns=list(COLUMNS)))
+
+
+def context_of(pairs: list[tuple[State, Test]]) -> pd.DataFrame:
+    """The user's own facts about each test."""
+    records = [
+        {key: value for key, value in test.context.items() if key not in OWN_CONTEXT}
+        | dict(state.design.context)
+        for state, test in pairs
+    ]
+    return pd.DataFrame(records, index=range(len(pairs)))
 
 
 def typed(frame: pd.DataFrame) -> pd.DataFrame:
@@ -155,7 +172,7 @@ def _days_early(test: Test, readings: list[Reading]) -> float:
     return next(at_plan, math.nan) - test.last.day
 
 
-def _traffic(states: list[State]) -> dict[str, int] | None:
+def traffic_of(states: list[State]) -> dict[str, int] | None:
     """The units that ended experiments used, and would have used by running to their plans."""
     used = planned = 0.0
     for state in states:
@@ -182,15 +199,10 @@ def _add_worth(frame: pd.DataFrame, states: list[State], others: list[State]) ->
         test.last if test.last and test.started and test.outcome != "retracted" else NO_READING
         for _, test in pairs
     ]
-    context = [
-        {key: value for key, value in test.context.items() if key not in OWN_CONTEXT}
-        | dict(state.design.context)
-        for state, test in pairs
-    ]
     estimates = worth.estimate(
         [reading.effect for reading in readings],
         [reading.std_error for reading in readings],
-        context=pd.DataFrame(context, index=range(len(pairs))),
+        context=context_of(pairs),
         metric=[test.metric for _, test in pairs],
         group=[state.name for state, _ in pairs],
         progress=[math.nan if test.progress is None else test.progress for _, test in pairs],

@@ -10,7 +10,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 
 from alphainvest.errors import StorageError
-from alphainvest.service import dashboard, experiments, metrics, problems, routes
+from alphainvest.service import dashboard, experiments, metrics, problems, routes, worth
 from alphainvest.service.gate import Gate
 from alphainvest.service.settings import PREFIX, Settings
 from alphainvest.service.workers import AppWorkers, Workers
@@ -47,6 +47,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     for router in (
         routes.router,
         experiments.router,
+        worth.router,
         _operations,
         dashboard.frame,
         dashboard.router,

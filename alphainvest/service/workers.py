@@ -11,7 +11,7 @@ from fastapi import Depends, Request
 
 from alphainvest.errors import AlphaInvestError, DatabaseError, NotFoundError, StreamGoneError
 from alphainvest.records import Status
-from alphainvest.service.charts import Charts
+from alphainvest.service.appraisals import Appraisals
 from alphainvest.service.queues import WorkQueue
 from alphainvest.stream import Stream, open_stream
 from alphainvest.stream.opening import open_to_write
@@ -31,7 +31,7 @@ class Workers:
     """Writes, reads and passes over a whole log have queues apart, so none holds up another."""
 
     def __init__(self, database: Database) -> None:
-        self.database, self.charts = database, Charts()
+        self.database, self.appraisals = database, Appraisals()
         self.reads = WorkQueue(_READERS, database.timeout)
         self.audits = WorkQueue(_AUDITORS, database.timeout)
         self._probes = WorkQueue(1, database.timeout)

@@ -16,6 +16,8 @@ from alphainvest.stream.verify import verify
 if TYPE_CHECKING:
     import pandas as pd
 
+    from alphainvest.worth.records import Period, Worth
+
 
 class StreamReader:
     """Each call sees the stream as it stood at one moment, and keeps no writer waiting."""
@@ -197,6 +199,29 @@ class StreamReader:
         from alphainvest.stream import history
 
         return history.wealth_path(self.ledger.begin().snapshot, check_count(points, "points"))
+
+    def worth(self, by: str | None = None, period: "Period" = "quarter") -> "Worth":
+        """What the wins add up to once luck is taken out: in all, by team and by period.
+
+        Args:
+            by: The context key to total them by; by default `team`, if there is one.
+            period: "month", "quarter" or "year", of a win's decision.
+
+        >>> print(stream.worth().note[:27])
+        Too few tests to learn from
+        """
+        return routing.appraisal(self).worth(by, period)
+
+    def expected_effects(self) -> "pd.DataFrame":
+        """Each test that has an effect and a standard error, with the effect to expect.
+
+        The columns are `id`, `rejected`, `effect`, `std_error` and those of `worth.Estimates`.
+        With too few tests to learn from, the last are empty, and `attrs["note"]` says so.
+
+        >>> len(stream.expected_effects())  # its tests have only p-values
+        0
+        """
+        return routing.appraisal(self).expected_effects()
 
     def verify(self, progress: Progress | None = None) -> int:
         """Recompute every decision from the log, and return the number of events.

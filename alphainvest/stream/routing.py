@@ -14,7 +14,9 @@ from alphainvest.stream.retries import refuse_ended
 
 if TYPE_CHECKING:
     from alphainvest.experiments import Experiment
+    from alphainvest.stream.reading import StreamReader
     from alphainvest.stream.stream import Stream
+    from alphainvest.worth.appraisal import Appraisal
 
 
 def experiment(stream: "Stream", name: str) -> "Experiment":
@@ -22,6 +24,13 @@ def experiment(stream: "Stream", name: str) -> "Experiment":
     from alphainvest.experiments.experiment import Experiment
 
     return Experiment(stream, name)
+
+
+def appraisal(stream: "StreamReader") -> "Appraisal":
+    """A stream's tests and experiments, seen by their effects."""
+    from alphainvest.experiments.appraising import appraise
+
+    return appraise(stream)
 
 
 def decide(pending: PendingWrite, operations: Sequence[Operation]) -> list[Decision]:

@@ -1,6 +1,8 @@
 """From a table of decided tests to its wins, its harms and their worth."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, get_args
 
 import numpy as np
@@ -21,39 +23,91 @@ _VOID = ("invalid", "retracted", "cancelled")
 class Appraisal:
     """Decided tests, seen by their effects.
 
-    The table's frame has `rejected`. Beside the columns of evidence it may have `metric`,
-    `progress`, `units`, `planned_size` and `role`, as the decisions of experiments do.
-
     Attributes:
+        table: Its frame has `rejected`. Beside the columns of evidence it may have `metric`,
+            `baseline`, `progress` and `role`, as the decisions of experiments do.
+        outcomes: For the arm of an experiment, its outcome; NaN for any other test.
         side: 1 for a test that measured a gain, −1 for a harm, and 0 if that is not known.
         primary: Whether a test is on its experiment's primary metric, as any lone test is.
+        wins: The discoveries that are gains on a primary metric.
+        harms: The harms that were found on one, as discoveries or by an experiment.
     """
 
-    def __init__(self, table: TestTable) -> None:
-        self._table, self._frame = table, table.frame.reset_index(drop=True)
+    def __init__(
+        self,
+        table: TestTable,
+        outcomes: "pd.Series[Any] | None" = None,
+        traffic: Traffic | None = None,
+    ) -> None:
+        self.table, self._frame = table, table.frame.reset_index(drop=True)
+        self.outcomes = pd.Series(outcomes, self._frame.index, object)
+        self._traffic = traffic
         self.rejected: Bools = self._frame["rejected"].to_numpy(bool)
         self.side = self._sides()
         self.primary = ~self._is("role", "other", "guardrail")
         self.wins = self.rejected & self.primary & (self.side > 0)
-        self.harms = self.rejected & self.primary & (self.side < 0)
+        harmed = (self.rejected & (self.side < 0)) | (self.outcomes == "harm").to_numpy()
+        self.harms: Bools = harmed & self.primary
+        self._worths: dict[tuple[str | None, Period], Worth] = {}
+
+    @property
+    def keys(self) -> list[str]:
+        """The context's keys."""
+        return list(self.table.columns)
+
+    @property
+    def teams_key(self) -> str | None:
+        """The context key named team, in any letter case."""
+        return next((key for key in self.keys if key.casefold() == "team"), None)
+
+    def values_of(self, key: str, most: int) -> dict[str, Any]:
+        """A context key's most common values, in order, each under its text."""
+        if key not in self.table.columns:
+            return {}
+        common = self._frame[self.table.columns[key]].value_counts().index[:most].to_series()
+        return dict(sorted(zip(_texts(common), common.tolist(), strict=True), key=itemgetter(0)))
+
+    def expected_effects(self) -> pd.DataFrame:
+        """A row for each test with an effect and an error. `attrs["note"]` is the estimates'."""
+        tests = self._frame.reindex(columns=["id", "rejected", "effect", "std_error"])
+        table = pd.concat([tests, self.estimates.table], axis=1)
+        table = table.dropna(subset=["effect", "std_error"]).reset_index(drop=True)
+        table.attrs = {"note": self.estimates.note}
+        return table
+
+    def estimates_of(self, ids: Sequence[str]) -> pd.DataFrame:
+        """The rows of `estimates.table` for some tests; NaN for one that is not here."""
+        rows = self._ids.get_indexer(pd.Index(ids, dtype=object))
+        return self.estimates.at(np.unique(rows[rows >= 0])).reindex(rows)
+
+    def experiment_of(self, id: str) -> str | None:
+        """The experiment of which a test is an arm, if it is one."""
+        if id not in self._ids or pd.isna(self.outcomes[row := self._ids.get_loc(id)]):
+            return None
+        return str(self._frame["group"][row])
+
+    @cached_property
+    def _ids(self) -> "pd.Index[Any]":
+        return pd.Index(self._frame["id"], dtype=object)
 
     @cached_property
     def estimates(self) -> Estimates:
         """Learnt from every test whose data are sound."""
-        evidence, frame = self._table.evidence, self._frame
+        evidence, frame = self.table.evidence, self._frame
         if evidence is None:
             return estimate(np.full(len(frame), np.nan), np.nan)
         with np.errstate(divide="ignore", invalid="ignore"):
-            baseline = evidence.effect / evidence.relative_effect
+            implied = evidence.effect / evidence.relative_effect
+        given = self._numbers("baseline")
         return estimate(
             np.where(self._is("status", *_VOID), np.nan, evidence.effect),
             evidence.std_error,
-            context=frame[list(self._table.columns.values())],
+            context=frame[list(self.table.columns.values())],
             metric=frame.get("metric"),
             group=self._groups,
             progress=self._numbers("progress"),
             higher_is_better=np.where(evidence.better == 0, np.nan, evidence.better > 0),
-            baseline=baseline,
+            baseline=np.where(np.isnan(given), implied, given),
             null_value=evidence.null_value,
         )
 
@@ -61,20 +115,22 @@ class Appraisal:
         """The wins' totals. `by` is a context key: by default `team`, if there is one."""
         if period not in get_args(Period):
             raise InputError(f"period is {shown(period)}; it must be month, quarter or year")
-        keys = self._table.columns
-        if by is None:
-            by = next((key for key in keys if key.casefold() == "team"), None)
-        elif by not in keys:
-            known = f"the keys are {listed(list(keys))}" if keys else "they have no context"
+        if by is not None and by not in self.keys:
+            known = f"the keys are {listed(self.keys)}" if self.keys else "they have no context"
             raise InputError(f"the tests have no context key {shown(by)}; {known}")
+        asked = (by or self.teams_key, period)
+        if asked not in self._worths:
+            self._worths[asked] = self._worth(*asked)
+        return self._worths[asked]
 
+    def _worth(self, by: str | None, period: Period) -> Worth:
         counted = self._counted()
         several = "metric" in self._frame and self._frame["metric"][counted].nunique(False) > 1
         note = self._why_no_total(counted, several)
         metrics = self._by_metric(counted) if several else ()
         if note is not None:
             counted = np.zeros_like(counted)
-        labels = None if by is None else self._frame[keys[by]]
+        labels = None if by is None else self._frame[self.table.columns[by]]
         return Worth(
             wins=int(self.wins.sum()),
             harms=int(self.harms.sum()),
@@ -86,16 +142,16 @@ class Appraisal:
             metrics=metrics,
             period=period,
             periods=self._totals(counted, self._periods(counted, period)),
-            traffic=self._traffic(),
+            traffic=self._traffic,
         )
 
     @property
     def _groups(self) -> Floats | None:
-        groups = self._table.groups
+        groups = self.table.groups
         return None if groups is None else np.where(groups.codes < 0, np.nan, groups.codes)
 
     def _sides(self) -> Ints:
-        evidence = self._table.evidence
+        evidence = self.table.evidence
         side = np.zeros(len(self._frame), np.intp)
         if evidence is not None:
             effect = np.where(np.isnan(evidence.effect), evidence.relative_effect, evidence.effect)
@@ -118,12 +174,11 @@ class Appraisal:
 
     def _counted(self) -> Bools:
         """The wins that have an estimate. Only one arm of an experiment can ship: the best."""
-        rows = np.flatnonzero(self.wins)
-        gains = self.estimates.at(rows)["expected_effect"].dropna()
-        rows = gains.index.to_numpy()
+        rows = np.flatnonzero(self.wins & self.estimates.estimated)
         if self._groups is not None and "metric" in self._frame and len(rows):
-            assert self._table.evidence is not None
-            rows = rows[np.argsort(-gains.to_numpy() * self._table.evidence.better[rows])]
+            evidence = self.table.evidence
+            assert evidence is not None
+            rows = rows[np.argsort(-(evidence.effect * evidence.better)[rows], kind="stable")]
             arms = self._frame[["metric"]].assign(group=self._groups).iloc[rows]
             rows = rows[~arms.duplicated() | arms.isna().any(axis=1)]
         return np.isin(np.arange(len(self._frame)), rows)
@@ -151,28 +206,13 @@ class Appraisal:
 
     def _periods(self, counted: Bools, period: Period) -> "pd.Series[Any]":
         """When each counted win was decided, or failing that, started."""
-        times = pd.Series(pd.NaT, self._frame.index[counted], "datetime64[us, UTC]")
+        times = pd.Series(pd.NaT, self._frame.index[counted], "datetime64[ns, UTC]")
         for name in ("finished_at", "started_at"):
             if name in self._frame and self._frame[name].infer_objects().dtype.kind not in "fiu":
-                given = self._frame[name][counted]
-                given = pd.to_datetime(given, utc=True, format="ISO8601", errors="coerce")
-                times = times.fillna(given.dt.as_unit("us"))
+                given = pd.to_datetime(self._frame[name][counted], utc=True, errors="coerce")
+                times = times.fillna(given)
         spans = times.dropna().dt.tz_localize(None).dt.to_period(period[0].upper())
         return pd.Series(spans.astype(str).str.replace("Q", " Q"))
-
-    def _traffic(self) -> Traffic | None:
-        """An arm's units include its control's. Half are taken to be the control's."""
-        if self._groups is None:
-            return None
-        sizes = {"used": self._numbers("units"), "planned": self._numbers("planned_size")}
-        arms = pd.DataFrame({**sizes, "group": self._groups})[self.primary]
-        unended = self._is("status", "running", "abandoned", *_VOID)[self.primary]
-        arms = arms[~arms["group"].isin(arms["group"][unended])].dropna()
-        if not arms["planned"].sum() > 0:
-            return None
-        experiments = arms.groupby("group")
-        total = (experiments.sum() + experiments.max()).sum() / 2
-        return Traffic(experiments.ngroups, float(total["used"]), float(total["planned"]))
 
 
 def _texts(values: "pd.Series[Any]") -> "pd.Series[str]":

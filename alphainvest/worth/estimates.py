@@ -34,11 +34,12 @@ class Estimates:
 
     Attributes:
         learnt_from: How many tests had an effect and a standard error.
+        estimated: Whether each test has an estimate.
     """
 
     def __init__(self, tests: Measured, model: Model | None) -> None:
         self._tests, self._model = tests, model
-        self._estimated = tests.usable & (model is not None)
+        self.estimated = tests.usable & (model is not None)
         self.learnt_from = int(tests.usable.sum())
 
     @property
@@ -60,13 +61,13 @@ class Estimates:
         `expected_high`. `expected_lift` is the same as a share of the baseline. `chance_real` is
         the chance of a true gain, and `chance_harm` that of a true harm.
         """
-        return self.at(np.arange(len(self._estimated)))
+        return self.at(np.arange(len(self.estimated)))
 
     def at(self, rows: ArrayLike) -> pd.DataFrame:
         """Some rows of `table`, by their places from 0, without the cost of the rest."""
         places = np.asarray(rows, np.intp)
         values = np.full((len(places), len(COLUMNS)), np.nan)
-        for block in _blocks(np.flatnonzero(self._estimated[places])):
+        for block in _blocks(np.flatnonzero(self.estimated[places])):
             values[block] = self._summaries(places[block])
         return pd.DataFrame(values, places, list(COLUMNS))
 
@@ -86,8 +87,8 @@ class Estimates:
         Raises:
             InputError: If the tests are of several metrics and lack baselines.
         """
-        tests, count = self._tests, len(self._estimated)
-        rows = np.flatnonzero((numbers(wins, "wins", count) > 0) & self._estimated)
+        tests, count = self._tests, len(self.estimated)
+        rows = np.flatnonzero((numbers(wins, "wins", count) > 0) & self.estimated)
         mean, spread, sensitivity = self._moments(rows)
         measured, baseline = tests.effect[rows], _true_baseline(tests, rows, mean)
         relative = bool(np.isfinite(baseline).all() and np.isfinite(tests.baseline).any())

@@ -18,6 +18,8 @@ _BEYOND_DOUBT = 100.0
 """In standard errors. Luck adds nothing to so clear an effect, and it says little of the rest."""
 _METRIC_SPREAD = 0.7
 """How much metrics are taken to differ, in log odds. Other keys must first show that they do."""
+_PRECISION_STEP = 0.7
+"""As context, planned errors are told apart only when one is about twice another."""
 _WIDEST_RATIO = 1e6
 """A test's error is never taken as further than this from its unit."""
 
@@ -68,8 +70,8 @@ class Model:
         metric = Feature.of(pd.Series(tests.metric).astype("category"))
         if metric.varies:
             fit = fit.with_key(metric.scaled(_METRIC_SPREAD))
-        # Errors that differ only by rounding must not be ranked.
-        precision = np.log(planned / usual).round(2)
+        # A rate's error moves a little with its result, which must not count a second time.
+        precision = (np.log(planned / usual) / _PRECISION_STEP).round()
         keys = [precision, *(values for _, values in context.items())]
         features = [Feature.of(key) for key in keys]
         fit = fit.with_context([feature for feature in features if feature.varies])

@@ -26,10 +26,14 @@ class Total:
     high: float
     relative: bool
 
+    def text(self, value: float) -> str:
+        """One of the sums, in its units."""
+        return format(value, "+.1%" if self.relative else "+.4g")
+
     def __str__(self) -> str:
-        style = "+.1%" if self.relative else "+.4g"
-        interval = f"90% interval {self.low:{style}} to {self.high:{style}}"
-        return f"{self.expected:{style}} expected ({interval}), {self.measured:{style}} measured"
+        interval = f"90% interval {self.text(self.low)} to {self.text(self.high)}"
+        measured = self.text(self.measured)
+        return f"{self.text(self.expected)} expected ({interval}), {measured} measured"
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Worth:
 
     Attributes:
         wins: Discoveries that are gains, on an experiment's primary metric.
-        harms: Discoveries that go the wrong way on it.
+        harms: Effects on it that were found to go the wrong way.
         learnt_from: How many tests had an effect and a standard error.
         note: Why there is no `total`; None if there is one.
         by: The context key that `groups` are the values of.

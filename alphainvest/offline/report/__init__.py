@@ -14,7 +14,7 @@ from alphainvest.inputs.table import check_tests
 from alphainvest.offline.compare import read_truth, tabulate
 from alphainvest.offline.lineup import Rules, p_values, references
 from alphainvest.offline.report.checks import check_p_values
-from alphainvest.offline.report.page import Summary, render, summarise
+from alphainvest.offline.report.page import Summary, fixed_p_values, render, summarise
 from alphainvest.offline.report.subject import rivals, subject_of
 from alphainvest.records import Progress
 from alphainvest.tables import atomic_path
@@ -97,10 +97,9 @@ def report(
         references(p, subject.alpha)[1],
     ]
     comparison = tabulate(verdicts, p, subject.alpha, real)
-    # Bounds from e-values are not meant to be uniform, so only true p-values are checked.
-    findings = check_p_values(table.p_value, usual, real)
-    appraisal = Appraisal(table)
-    summary = summarise(subject, table, appraisal, usual, findings)
+    findings = check_p_values(fixed_p_values(table), usual, real)
+    appraisal = subject.appraisal or Appraisal(table)
+    summary = summarise(subject, appraisal, usual, findings)
     page = render(subject, summary, table, appraisal, verdicts, comparison, title)
     result = Report(summary, page, comparison, subject.tests)
     if path is not None:

@@ -26,6 +26,7 @@ from alphainvest.worth.appraisal import Appraisal
 
 MOST_LISTED = 3000
 UNDECIDED = ("running", "abandoned", "cancelled", "invalid", "retracted")
+_CHANGES = ("gain", "harm", "breached")
 
 
 @dataclass(frozen=True)
@@ -46,33 +47,37 @@ def statuses(table: TestTable) -> "np.ndarray[Any, Any]":
     return words
 
 
-def claimed_wins(table: TestTable, appraisal: Appraisal, usual: float) -> Bools:
+def claimed_wins(appraisal: Appraisal, usual: float) -> Bools:
     """The tests that would be called wins with no correction."""
-    return (p_values(table) <= usual) & (appraisal.side >= 0) & appraisal.primary
+    return (p_values(appraisal.table) <= usual) & (appraisal.side >= 0) & appraisal.primary
+
+
+def wrong_way(appraisal: Appraisal, usual: float) -> int:
+    """How many tests would be called harms with no correction."""
+    small = p_values(appraisal.table) <= usual
+    return int((small & (appraisal.side < 0) & appraisal.primary).sum())
 
 
 class Lists:
     """The tests of one report, ready to be listed."""
 
-    def __init__(
-        self, table: TestTable, appraisal: Appraisal, usual: float, decides_by: str, dated: bool
-    ) -> None:
-        self._table, self._appraisal = table, appraisal
+    def __init__(self, appraisal: Appraisal, usual: float, decides_by: str, dated: bool) -> None:
+        self._table, self._appraisal = appraisal.table, appraisal
         self._decides_by, self._dated = decides_by, dated
-        self._p, self._status = p_values(table), statuses(table)
-        self._lost = claimed_wins(table, appraisal, usual) & ~appraisal.rejected
+        self._p, self._status = p_values(self._table), statuses(self._table)
+        self._lost = claimed_wins(appraisal, usual) & ~appraisal.rejected
 
     def all(self) -> dict[str, Listing]:
         """Each test is in exactly one."""
-        rejected, harmful = self._appraisal.rejected, self._appraisal.side < 0
-        primary, undecided = self._appraisal.primary, self._status != "finished"
+        appraisal, undecided = self._appraisal, self._status != "finished"
+        changed = appraisal.rejected | appraisal.outcomes.isin(_CHANGES).to_numpy()
         chosen = {
-            "found": rejected & primary & ~harmful,
-            "harms": rejected & primary & harmful,
-            "side": rejected & ~primary,
+            "found": appraisal.rejected & appraisal.primary & ~appraisal.harms,
+            "harms": appraisal.harms,
+            "side": changed & ~appraisal.primary,
             "lost": self._lost,
-            "undecided": undecided,
-            "rest": ~(rejected | self._lost | undecided),
+            "undecided": undecided & ~changed,
+            "rest": ~(changed | self._lost | undecided),
         }
         estimated = ("found", "harms", "side", "lost")
         return {name: self._listing(tests, name in estimated) for name, tests in chosen.items()}
@@ -107,7 +112,9 @@ class Lists:
         facts = self._status[rows], appraisal.rejected[rows], appraisal.side[rows]
         words = np.array(list(map(outcome_of, *facts)), object)
         words[(words == "win") & ~appraisal.primary[rows]] = "gain"
-        words[self._lost[rows]] = "does not hold up"
+        outcomes = appraisal.outcomes.iloc[rows]
+        words = np.where(outcomes.isna() | (words == "invalid"), words, outcomes)
+        words[self._lost[rows] & (words != "vetoed")] = "does not hold up"
         return list(words)
 
     def _groups(self, rows: Ints) -> Words:

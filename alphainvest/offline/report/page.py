@@ -13,13 +13,20 @@ from alphainvest.offline.lineup import Verdicts, p_values
 from alphainvest.offline.report import formats, parts
 from alphainvest.offline.report.checks import LEAST_TESTS, Finding
 from alphainvest.offline.report.lessons import breakdown
-from alphainvest.offline.report.lists import MOST_LISTED, UNDECIDED, Lists, claimed_wins, statuses
+from alphainvest.offline.report.lists import (
+    MOST_LISTED,
+    UNDECIDED,
+    Lists,
+    claimed_wins,
+    statuses,
+    wrong_way,
+)
 from alphainvest.offline.report.pictures import Picture
 from alphainvest.offline.report.subject import Subject
 from alphainvest.offline.timeline import numbers_of, timeline, times_of
 from alphainvest.records import Guarantee
 from alphainvest.rules import rule_class
-from alphainvest.rules.events import Bools
+from alphainvest.rules.events import Bools, Floats
 from alphainvest.worth import Worth
 from alphainvest.worth.appraisal import Appraisal
 
@@ -60,20 +67,22 @@ class Summary:
     worth: Worth
 
 
+def fixed_p_values(table: TestTable) -> Floats:
+    """The p-values that nulls spread evenly. Those of sequential tests and of e-values do not."""
+    peeked = table.marked("peeked")
+    return np.where(peeked, np.nan, table.p_value) if peeked.any() else table.p_value
+
+
 def summarise(
-    subject: Subject,
-    table: TestTable,
-    appraisal: Appraisal,
-    usual: float,
-    findings: Sequence[Finding],
+    subject: Subject, appraisal: Appraisal, usual: float, findings: Sequence[Finding]
 ) -> Summary:
     """Count the discoveries and the wins."""
-    p, rejected = p_values(table), appraisal.rejected & appraisal.primary
-    claimed = claimed_wins(table, appraisal, usual)
+    p, rejected = p_values(appraisal.table)[appraisal.primary], appraisal.rejected
+    claimed = claimed_wins(appraisal, usual)
     tests, found, wins = (int(chosen.sum()) for chosen in (p == p, rejected, claimed))
-    nulls = min(2 * int((p[appraisal.primary] > 0.5).sum()), tests)
+    nulls = min(2 * int((p > 0.5).sum()), tests)
     # Where luck can make a harm as well, only half of what it makes looks like a win.
-    lucky = usual * nulls * (0.5 if ((p <= usual) & (appraisal.side < 0)).any() else 1.0)
+    lucky = usual * nulls * (0.5 if wrong_way(appraisal, usual) else 1.0)
     rate = subject.guarantee.controls in ("FDR", "mFDR") and not subject.guarantee.limit
     return Summary(
         rule=subject.rule,
@@ -107,14 +116,18 @@ def render(
     rejected = tests["rejected"].to_numpy(bool)
     p, level = p_values(table), numbers_of(tests, "level")
     own_p_values = np.count_nonzero(~np.isnan(table.p_value))
+    checked = np.count_nonzero(~np.isnan(fixed_p_values(table)))
     features = sorted(subject.features.items(), key=lambda item: -item[1])
     useful = [
         key for key, size in features[:_MOST_LESSONS] if size >= USEFUL and key in table.columns
     ]
     line, rule = timeline(tests), rule_class(subject.rule)
     latest = level[line.rows[~np.isnan(p[line.rows])]][-max(1, summary.tests // 20) :]
-    undecided = Counter(statuses(table)[np.isnan(p)])
+    dated = timeline(appraisal.table.frame).dated
+    undecided = Counter(statuses(appraisal.table)[appraisal.primary])
     directed, harmful = bool(appraisal.side.any()), appraisal.side < 0
+    if appraisal.table is not table:
+        harmful = tests["id"].isin(appraisal.table.frame["id"][harmful]).to_numpy()
     return (
         parts.environment()
         .get_template("report.html")
@@ -126,13 +139,14 @@ def render(
             settings={
                 k: formats.short(v, 60) for k, v in subject.settings.items() if v is not None
             },
-            dates=_dates(tests),
-            lists=Lists(table, appraisal, summary.usual, rule.decides_by, line.dated).all(),
+            dates=_dates(appraisal.table.frame),
+            lists=Lists(appraisal, summary.usual, rule.decides_by, dated).all(),
             most_listed=MOST_LISTED,
             undecided={status: undecided[status] for status in UNDECIDED if undecided[status]},
             groups=_group_sizes(table),
+            experiments=appraisal.outcomes.notna().any(),
             directed=directed,
-            wrong_way=int(((p <= summary.usual) & harmful & appraisal.primary).sum()),
+            wrong_way=wrong_way(appraisal, summary.usual),
             has_effects=table.evidence is not None,
             assumes_higher=directed and not {"higher_is_better", "direction"} & {*tests},
             comparison=comparison.astype(object).where(comparison.notna(), None).to_dict("records"),
@@ -142,8 +156,9 @@ def render(
             open_ended=_is_open_ended(subject),
             latest_level=np.median(latest) if len(latest) else None,
             charts=_charts(subject, summary, verdicts, harmful) if summary.tests else None,
-            e_values=summary.tests - own_p_values,
-            checked=own_p_values >= LEAST_TESTS,
+            e_values=np.count_nonzero(p == p) - own_p_values,
+            checked=checked if checked >= LEAST_TESTS else 0,
+            sequential=own_p_values - checked,
         )
     )
 

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from alphainvest.errors import InputError
+from alphainvest.experiments.appraising import appraise
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.table import TestTable, as_frame, check_tests
 from alphainvest.offline.lineup import Rules, Verdicts, decide_each, line_up
 from alphainvest.offline.replay import replay
 from alphainvest.records import Guarantee, Progress
 from alphainvest.rules import rule_class
+from alphainvest.worth.appraisal import Appraisal
 
 if TYPE_CHECKING:
     from alphainvest.stream import Stream
@@ -27,6 +29,7 @@ class Subject:
     Attributes:
         settings: The rule's options that the reader should know of.
         stream: The name of the stored stream, if the decisions are its own.
+        appraisal: For a stream, its tests with all that its experiments know of them.
     """
 
     tests: pd.DataFrame
@@ -38,6 +41,7 @@ class Subject:
     settings: Mapping[str, Any] = field(default_factory=dict)
     stream: str | None = None
     advice: tuple[str, ...] = ()
+    appraisal: Appraisal | None = None
 
 
 def subject_of(
@@ -94,6 +98,7 @@ def _of_stream(stream: "Stream", context: Any, settings: dict[str, Any]) -> Subj
         {name: value for name, value in status.settings.items() if name != "alpha"},
         status.name,
         status.advice,
+        appraise(stream),
     )
 
 
