@@ -101,12 +101,19 @@ def check_ids(column: "pd.Series[Any]") -> None:
 
 def _may_repeat(ids: "pd.Series[Any]") -> bool:
     """Sorted hashes rule out repeats in a fraction of the memory of a table of the ids."""
+    hashes = _hashes(ids)
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def _hashes(ids: "pd.Series[Any]") -> Ints:
+    if ids.dtype.kind == "i":
+        return ids.to_numpy(np.int64, copy=True)
     hashes = np.empty(len(ids), np.int64)
     for first in range(0, len(ids), _CHUNK):
         part = ids.array[first : first + _CHUNK].tolist()
         hashes[first : first + _CHUNK] = np.fromiter(map(hash, part), np.int64, len(part))
-    hashes.sort()
-    return bool((hashes[1:] == hashes[:-1]).any())
+    return hashes
 
 
 def groups(column: "pd.Series[Any]") -> Labels:

@@ -56,7 +56,7 @@ def test_a_column_that_is_set_aside_stays_so_and_can_be_context():
     assert table.records()[1] == {"date": 1704067200.0}
 
 
-@pytest.mark.parametrize("ids", [["a", "a "], ["caf\u00e9", "cafe\u0301"], [7, "7"]])
+@pytest.mark.parametrize("ids", [["a", "a "], ["caf\u00e9", "cafe\u0301"], [7, "7"], [7, 7]])
 def test_two_spellings_are_one_id(ids):
     with pytest.raises(ai.InputError, match=r"row 2: id .* is also on row 1"):
         ai.replay({"id": ids, "p_value": [0.1, 0.2]}, "paced")
