@@ -47,7 +47,7 @@ class Evidence:
         look: Set if the p-value stays valid however often it is looked at.
         alternative: "two-sided", "greater" or "less", if it is known which the p-value is for.
         smallest_p_value: The method cannot give a p-value below this.
-        as_released: For a look, the same data under the sequential test of release 0.1.
+        as_released: The same data under the test of release 0.1, for the streams that it stored.
         tails: For a look, gives the fixed-size test's one-sided p-values, for a rise and a fall.
         bounds: Maps a level to the interval that excludes `null_value` just when p ≤ level.
     """

@@ -138,7 +138,7 @@ class Results:
         """
         value = {name: column[row] for name, column in self._columns.items()}
         facts = self._facts(row, value)
-        if self.sequential and not self.batch.released:
+        if self.as_in_release is not None or (self.sequential and not self.batch.released):
             facts["as_released"] = lambda: self.as_released().evidence_at(row)
         if np.isnan(value["p_value"]):
             return Evidence(1.0, e_value=0.0 if self.sequential else None, **facts)

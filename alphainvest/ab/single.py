@@ -5,7 +5,7 @@ pandas Series, a named tuple or a database's row.
 """
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypedDict, Unpack
@@ -15,6 +15,7 @@ import numpy as np
 from alphainvest.ab import adjust, checks, omnibus, ranks
 from alphainvest.ab.arms import Arm, read_arms, read_histogram
 from alphainvest.ab.batch import Batch, compare, sign_of
+from alphainvest.ab.contrasts import Contrasts
 from alphainvest.ab.looks import look_of, planned, too_early
 from alphainvest.ab.splits import Split, read_split
 from alphainvest.ab.totals import Floats, Totals, finite
@@ -200,7 +201,9 @@ def rank(control: Any, treatment: Any, **options: Unpack[Options]) -> Evidence:
     if problem:
         return Evidence(1.0, **facts)
     found = ranks.compare(tallies, question.plain)
-    return Batch(found, question.sign, question.null).evidence(0, **facts)
+    return _with_released(
+        found, lambda: ranks.compare(tallies, question.plain, exact=False), question, facts
+    )
 
 
 def any_arm(
@@ -366,4 +369,19 @@ def _fixed(totals: Totals, question: _Question) -> Evidence:
     facts = question.facts(totals, problems[0])
     if problems[0]:
         return Evidence(1.0, **facts)
-    return Batch(found, question.sign, question.null).evidence(0, **facts)
+
+    def unskewed() -> Contrasts:
+        return compare(totals | {"skewness": np.full(2, np.nan)}, question.null, question.plain)[0]
+
+    return _with_released(found, unskewed, question, facts)
+
+
+def _with_released(
+    found: Contrasts, released: Callable[[], Contrasts], question: _Question, facts: dict[str, Any]
+) -> Evidence:
+    """The evidence, which can also give the p-value that a stream of release 0.1 holds."""
+
+    def evidence(contrasts: Contrasts, **more: Any) -> Evidence:
+        return Batch(contrasts, question.sign, question.null).evidence(0, **facts, **more)
+
+    return evidence(found, as_released=lambda: evidence(released()))

@@ -211,15 +211,12 @@ class PendingWrite:
         return LoggedModels(decider, self.setup, self.snapshot, self.tally, self.may_fit)
 
     def _as_begun(self, record: Operation, stored: StoredTest | None) -> Operation:
-        """A look at a test that release 0.1 began, or in its format of stream, gets its p-value."""
+        """A test that began in format 1 gets the p-value that release 0.1 would have given."""
         evidence = record.evidence
         if evidence is None or evidence.as_released is None:
             return record
-        if self.settings.format > 1:
-            if stored is None or not stored.peeked:
-                return record
-            if "version" in load(self.snapshot.latest_look(record.id).detail)["look"]["design"]:
-                return record
+        if self.settings.format > 1 and not (stored and self.is_before_upgrade(stored.opening)):
+            return record
         old = checked.finish(record.id, evidence.as_released())
         detail = {**record.detail, **old.detail}
         return record._replace(p_value=old.p_value, detail=detail, evidence=old.evidence)

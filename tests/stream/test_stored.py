@@ -105,6 +105,27 @@ def test_ids_stored_in_other_spellings_keep_their_answers(tmp_path):
     assert ai.import_stream(tmp_path / "s.jsonl", "sqlite://").decision("open").id == " open"
 
 
+def test_raw_data_get_the_p_values_of_release_0_1_and_keep_them_after_an_upgrade(tmp_path):
+    control = [(n * 7 % 11) ** 2 for n in range(40)]
+    treatment = [(n * 5 % 13) ** 2 + 20 for n in range(200)]
+    units = {"arm": ["A"] * 40 + ["B"] * 200, "value": control + treatment}
+    tests = {
+        "means": ai.ab.means(control, treatment),
+        "rank": ai.ab.rank([1, 2, 3, 5], [4, 6, 7, 8]),
+    }
+
+    def answers(stream):
+        alone = [stream.test(name, evidence) for name, evidence in tests.items()]
+        return alone + stream.test_group("table", ai.ab.analyse(units, "value"))
+
+    with ai.open_stream("learner", unpacked("format-1-edges", tmp_path)) as stream:
+        first = answers(stream)
+        released = [1.9112783109404457e-05, 0.060601969712006126, 1.9112783109404457e-05]
+        assert [answer.p_value for answer in first] == pytest.approx(released, rel=1e-9)
+        stream.upgrade()
+        assert answers(stream) == first
+
+
 def write(path):
     with ai.open_stream("everything", path, history=simulated(200, seed=1), horizon=500) as stream:
         stream.start("running", {"team": "cart"})
