@@ -1,58 +1,78 @@
-"""Screen patients one by one, on real data: who will spend over $20 on drugs next year?
+"""Screen patients one by one, on two real data sets that our dependencies ship.
 
     python examples/screening.py [RUNS]
 
-The data are the RAND Health Insurance Experiment's, which statsmodels ships. A classifier scores
-each person's record of two years, and the third year gives the truth. Whether the person is a
-child is the context. Each run splits the people at random: some train the classifier, the
-negatives among some others are the known ones, and the rest arrive to be screened.
+Each run splits the people at random. Some train a classifier, some arrive to be screened, and the
+negatives among the rest are the known ones. The labels then show what was found, and what was false.
 """
 
 import sys
 from importlib.resources import files
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import alphainvest as ai
 
 ALPHA = 0.2
-RECORD = ["mdvis", "drugdol", "outpdol", "meddol", "disea", "physlm", "logc"]
-RULES = ["contextual", "lord++", "cwlord"]
+RULES = ("contextual", "lord++", "cwlord")
 
 
-def read_people() -> pd.DataFrame:
-    """A row for each person who took part for three years."""
+class Study(NamedTuple):
+    """People with a column `positive`, the columns to score, and how many train and arrive."""
+
+    people: pd.DataFrame
+    record: list[str]
+    biography: list[str]
+    training: int
+    arriving: int
+
+
+def tumours() -> Study:
+    """The Wisconsin breast cancer data: is the tumour malignant? It has no biographical facts."""
+    cells, benign = load_breast_cancer(return_X_y=True, as_frame=True)
+    return Study(cells.assign(positive=benign == 0), list(cells), [], training=60, arriving=200)
+
+
+def prescriptions() -> Study:
+    """The RAND Health Insurance Experiment: from two years' record, who buys drugs in the third?"""
+    record = ["mdvis", "drugdol", "outpdol", "meddol", "disea", "physlm", "logc"]
     years = pd.read_csv(files("statsmodels.datasets.randhie") / "src/randhie.csv")
-    record = years[years["year"] <= 2].groupby("zper")[RECORD].mean()
+    earlier = years[years["year"] <= 2].groupby("zper")[record].mean()
     third = years[years["year"] == 3].set_index("zper")
-    people = np.log1p(record).assign(child=third["child"], spent=third["drugdol"]).dropna()
-    return people.assign(positive=people["spent"] > 20).rename_axis("id").reset_index()
+    people = np.log1p(earlier).assign(female=third["female"], spent=third["drugdol"]).dropna()
+    people["positive"] = people["spent"] > 0
+    return Study(people, record, ["female"], training=400, arriving=1000)
 
 
-def scored(people: pd.DataFrame, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def scored(study: Study, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The cases to screen and the known negatives, with scores from other people's records."""
-    people = people.sample(frac=1, random_state=seed)
-    training, rest = people[:600], people[600:]
-    classifier = LogisticRegression(max_iter=500).fit(training[RECORD], training["positive"])
-    rest = rest.assign(score=classifier.decision_function(rest[RECORD]))
-    cases, earlier = rest[:2000], rest[2000:]
-    return cases, earlier[~earlier["positive"]]
+    people = study.people.sample(frac=1, random_state=seed).rename_axis("id").reset_index()
+    training, rest = people[: study.training], people[study.training :]
+    classifier = make_pipeline(StandardScaler(), LogisticRegression())
+    classifier.fit(training[study.record], training["positive"])
+    rest = rest.assign(score=classifier.decision_function(rest[study.record]))
+    cases, others = rest[: study.arriving], rest[study.arriving :]
+    return cases, others[~others["positive"]]
 
 
-def compare(runs: int, rules: list[str] = RULES) -> pd.DataFrame:
-    """Each rule's mean power and false share, with plain and with smooth p-values."""
-    people = read_people()
+def compare(study: Study, runs: int) -> pd.DataFrame:
+    """Each rule's power and false share, with plain and with smooth p-values."""
     rows = []
     for seed in range(runs):
-        cases, negatives = scored(people, seed)
-        for rule in rules:
-            # LORD++ has no use for context, so it is spared the smaller sets of two strata.
-            strata = [] if rule == "lord++" else ["child"]
+        cases, negatives = scored(study, seed)
+        for rule in RULES:
+            # LORD++ has no use for context, so it is spared the smaller sets that strata make.
+            strata = [] if rule == "lord++" else study.biography
+            settings = {"rule": rule, "alpha": ALPHA, "horizon": len(cases)}
             for kind, smooth in (("plain", None), ("smooth", seed)):
                 result = ai.screening.screen(
-                    cases, negatives, strata=strata, smooth=smooth, rule=rule, alpha=ALPHA
+                    cases, negatives, strata=strata, smooth=smooth, **settings
                 )
                 found = result.loc[result["rejected"], "positive"]
                 power = found.sum() / cases["positive"].sum()
@@ -63,4 +83,6 @@ def compare(runs: int, rules: list[str] = RULES) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    print(compare(int(sys.argv[1]) if len(sys.argv) > 1 else 20).round(3))
+    for load in (tumours, prescriptions):
+        print(load.__doc__)
+        print(compare(load(), int(sys.argv[1]) if len(sys.argv) > 1 else 20).round(3), "\n")

@@ -115,3 +115,13 @@ def findings(
 def _finite(cells: list[float | None]) -> Floats:
     numbers = np.array(cells, float)
     return np.where(np.isinf(numbers), np.nan, numbers)
+
+
+def out_of_reach(smallest_p_value: float, level: float) -> str | None:
+    """Why a test could not have been a discovery, if its method cannot reach its level."""
+    if not smallest_p_value > level > 0:
+        return None
+    return (
+        f"its method gives no p-value under {smallest_p_value:.3g}, "
+        f"so it could not have reached its level of {level:.3g}"
+    )

@@ -1,25 +1,27 @@
 """Decide a table of scored cases, in memory or in a stream."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from alphainvest.errors import InputError, refuse_misspelt_keywords
+from alphainvest.inputs.evidence import out_of_reach
 from alphainvest.inputs.guards import Trust, check_trust
-from alphainvest.inputs.names import CONTEXT_PREFIX
+from alphainvest.inputs.names import CONTEXT_PREFIX, OWN_COLUMNS
 from alphainvest.inputs.table import TestTable, check_tests
 from alphainvest.offline.replay import replay
 from alphainvest.records import Guarantee
 from alphainvest.regression.encoding import Floats, as_numbers, is_number
 from alphainvest.regression.settings import check_destination
 from alphainvest.screening.negatives import KnownNegatives
-from alphainvest.stream import Stream, open_stream
-from alphainvest.stream.operations import out_of_reach
 from alphainvest.tables import find_column, matching_columns
 from alphainvest.tables.frames import as_frame
 from alphainvest.wording import argument
+
+if TYPE_CHECKING:
+    from alphainvest.stream import Stream
 
 _PLAINLY_DEPENDENT = 0.001
 _SCORE_BANDS = [0.5, 0.8, 0.95]
@@ -35,7 +37,7 @@ def screen(
     id: str | None = None,
     risk: float = 0.05,
     smooth: int | None = None,
-    stream: str | Stream | None = None,
+    stream: "str | Stream | None" = None,
     storage: Any = None,
     trust: Trust = (),
     **settings: Any,
@@ -56,7 +58,8 @@ def screen(
         stream: A stream or its name, to decide and keep the cases. By default nothing is stored.
         storage: The database of a stream that is given by name, as in `open_stream`.
         trust: The guards to overrule: "order", "context", both in a list, or True for all.
-        settings: `rule`, `alpha`, `seed` and the rule's own options, as in `replay`.
+        settings: `rule`, `alpha`, `seed`, `history` and the rule's own options, as in `replay`.
+            The result of an earlier screening of other cases serves as a history.
 
     Returns:
         The cases with `p_value`, `level`, `rejected`, and a `reason` where the level was out of
@@ -78,7 +81,7 @@ def screen(
         for name in context:
             _require_unrelated(negatives, name, known_scores, known_strata)
 
-    tests = cases[[*strata, *context]].add_prefix(CONTEXT_PREFIX)
+    tests = cases[[*strata, *context]].rename(columns=_context_name)
     keys = list(tests.columns)
     if id is not None or matching_columns(cases.columns, ["id"]):
         tests["id"] = cases[find_column(cases, id or "id")]
@@ -103,6 +106,11 @@ def screen(
 
 def _names(columns: str | Sequence[str] | None) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns or ())
+
+
+def _context_name(name: str) -> str:
+    """A column such as "group" is a fact about the case here, and must play no other role."""
+    return CONTEXT_PREFIX + name if name in OWN_COLUMNS else name
 
 
 def _negatives_column(negatives: pd.DataFrame, name: str) -> str:
@@ -164,7 +172,7 @@ def _bands(column: "pd.Series[Any]") -> np.ndarray:
 
 
 def _decide(
-    tests: TestTable, stream: str | Stream | None, storage: Any, settings: dict[str, Any]
+    tests: TestTable, stream: "str | Stream | None", storage: Any, settings: dict[str, Any]
 ) -> tuple[pd.DataFrame, Guarantee]:
     """The decisions, and the guarantee that the rule gives them."""
     check_destination(stream, storage, settings)
@@ -172,6 +180,10 @@ def _decide(
         decided = replay(tests, **settings)
         return decided, decided.attrs["guarantee"]
     if isinstance(stream, str):
+        from alphainvest.stream import open_stream
+
+        if "history" in settings:
+            settings = {**settings, "context": list(tests.columns.values())}
         with open_stream(stream, storage, **settings) as opened:
             return _decide(tests, opened, None, {})
     return stream.test_many(tests), stream.status().guarantee

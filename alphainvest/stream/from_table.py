@@ -8,6 +8,7 @@ import pandas as pd
 
 from alphainvest.context.table import Context
 from alphainvest.inputs import names as table_names
+from alphainvest.inputs.evidence import out_of_reach
 from alphainvest.inputs.order import holds_outcomes, order_events
 from alphainvest.inputs.table import TestTable
 from alphainvest.inputs.values import WEIGHTS
@@ -20,7 +21,6 @@ from alphainvest.stream.operations import (
     Outcomes,
     Source,
     bounded_json,
-    out_of_reach,
     stored_findings,
 )
 from alphainvest.stream.snapshot import Snapshot

@@ -10,7 +10,7 @@ import numpy as np
 
 from alphainvest.context.table import Context, Record
 from alphainvest.errors import InputError, LimitError
-from alphainvest.inputs.evidence import EvidenceColumns, findings
+from alphainvest.inputs.evidence import EvidenceColumns, findings, out_of_reach
 from alphainvest.inputs.values import MAX_JSON_CHARACTERS, WEIGHTS
 from alphainvest.records import Evidence
 from alphainvest.stream.events import dump
@@ -233,16 +233,6 @@ def check_valid(test: str, evidence: Evidence | None) -> None:
     """Refuse evidence from a method that gives no valid p-value."""
     if evidence is not None and evidence.refused:
         raise InputError(f"test {shown(test)} has no valid p-value: {evidence.refused}")
-
-
-def out_of_reach(smallest_p_value: float, level: float) -> str | None:
-    """Why a test could not have been a discovery, if its method cannot reach its level."""
-    if not smallest_p_value > level > 0:
-        return None
-    return (
-        f"its method gives no p-value under {smallest_p_value:.3g}, "
-        f"so it could not have reached its level of {level:.3g}"
-    )
 
 
 def _remarks(evidence: Evidence, level: float, rejected: bool) -> dict[str, Any]:
