@@ -1,4 +1,6 @@
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -104,6 +106,24 @@ def test_a_table_one_case_at_a_time_and_the_command_agree(cli):
     assert reasons == [expected["reason"][0]] * 2
     assert "no p-value under" in reasons[0]
     assert f"{expected['rejected'].sum()} discoveries among 150" in cli(*command).stdout
+
+
+def test_an_earlier_screening_is_a_history_in_memory_and_in_a_stream(tmp_path):
+    earlier = screen(simulated(300, 4), NEGATIVES, strata="site", rule="paced")
+    cases, settings = simulated(10, 5), {"strata": "site", "history": earlier}
+    warm = screen(cases, NEGATIVES, **settings)["level"].tolist()
+    assert warm != screen(cases, NEGATIVES, strata="site")["level"].tolist()
+    stored = screen(cases, NEGATIVES, **settings, stream="s", storage=tmp_path / "s.db")
+    assert stored["level"].tolist() == warm
+
+
+def test_the_example_finds_twice_what_lord_does_on_real_tumours():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/screening.py"))
+    means = example["compare"](example["tumours"](), 3).loc["smooth"].xs("mean", axis=1, level=1)
+    assert means.loc["contextual", "power"] > 2 * means.loc["lord++", "power"]
+    assert means.loc["contextual", "false share"] <= 0.2
+    cases, negatives = example["scored"](example["prescriptions"](), 0)
+    assert not set(cases["id"]) & set(negatives["id"])
 
 
 @pytest.mark.parametrize(

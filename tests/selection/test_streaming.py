@@ -113,6 +113,15 @@ def test_a_stand_in_is_dropped_once_the_real_term_has_entered():
     assert "'x3' entered" in fit.notes[0]
 
 
+def test_a_close_stand_in_makes_way_for_the_real_term_that_it_kept_out():
+    X, y = wide_data(rows=500)
+    X["x3"] = X["x11"] + 0.25 * X["x3"]
+    assert paced(X, y, prune=False).terms == ["x3", *REAL[1:]]
+    fit = paced(X, y)
+    assert fit.terms == REAL == X.columns[fit.columns].tolist()
+    assert "'x11' fits better than 'x3'" in fit.notes[0]
+
+
 def test_logistic_selection_finds_the_terms_and_survives_separation():
     X, _ = wide_data(rows=600)
     chance = special.expit(X[REAL] @ [1, -1, 1])

@@ -47,19 +47,28 @@ class Model:
         too liberal at small levels if both the candidate and the noise have outliers, and the
         sandwich variance is if both are skewed. Each guards the side on which the other fails.
         """
-        rows = len(self._y)
-        df = rows - len(self._basis) - 1
-        squares = float(self._residuals @ self._residuals)
-        if df < 1 or squares <= self._least_squares:
+        df = len(self._y) - len(self._basis) - 1
+        if df < 1:
             return np.ones(candidates.shape[1])
+        unexplained = np.maximum(1 - self.explained(candidates), 0)
+        return np.asarray(special.betainc(df / 2, 0.5, unexplained))
+
+    def explained(self, candidates: Floats) -> Floats:
+        """The share of the residuals' variance that each column explains, or less if robust."""
+        rows, count = candidates.shape
+        squares = float(self._residuals @ self._residuals)
+        if squares <= self._least_squares:
+            return np.zeros(count)
         remainders, lengths = self._remainders(candidates)
         scores = self._residuals @ remainders
-        remainders *= remainders
-        classical = lengths * (max(squares, df) if self._logistic else squares)
-        sandwich = rows * self._residuals**2 @ remainders
-        variance = np.maximum(classical, sandwich) if self._robust else classical
-        explained = np.divide(scores**2, variance, out=np.zeros(len(scores)), where=lengths > 0)
-        return np.asarray(special.betainc(df / 2, 0.5, np.maximum(1 - explained, 0)))
+        # A logistic model knows its own variance, which is 1 for each free row.
+        known = rows - len(self._basis) - 1 if self._logistic else 0
+        variance = lengths * max(squares, known)
+        if self._robust:
+            remainders *= remainders
+            sandwich = rows * self._residuals**2 @ remainders
+            variance = np.maximum(variance, sandwich)
+        return np.asarray(np.divide(scores**2, variance, out=np.zeros(count), where=lengths > 0))
 
     def _remainders(self, candidates: Floats) -> tuple[Floats, Floats]:
         """What the model leaves of each column, and its squared length: 0 if only rounding."""

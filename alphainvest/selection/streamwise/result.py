@@ -19,6 +19,7 @@ from alphainvest.selection.problem import method_name
 from alphainvest.selection.streamwise.accounts import Summary
 from alphainvest.selection.streamwise.candidates import Candidates
 from alphainvest.selection.streamwise.model import Model
+from alphainvest.selection.streamwise.rivals import Rivals
 from alphainvest.selection.streamwise.sweep import Sweep, Term
 
 _DECIDED = "a rule has already decided these terms"
@@ -81,11 +82,13 @@ class Finish:
         return Model(self.candidates.model.y, columns, self.logistic, self.errors == "robust")
 
     def result(self, sweep: Sweep, summary: Summary, prune: bool) -> StreamingFit:
-        """The final fit, without the terms that later ones made needless if `prune`."""
-        terms = self._needed(sweep.terms, summary.alpha) if prune else sweep.terms
-        kept = {term.name for term in terms}
-        dropped = [term.name for term in sweep.terms if term.name not in kept]
-        remark = f"{listing(dropped)} entered, but add nothing to the final model and are left out."
+        """The final fit. With `prune`, stand-ins make way for the terms that they stood in for."""
+        terms = sweep.terms
+        remarks = []
+        if prune:
+            needed = self._needed(terms, summary.alpha / max(len(terms), 1))
+            terms = self._with_best_rivals(needed, sweep.rivals)
+            remarks = _remarks(sweep.terms, needed, terms)
         refit = self._refit(terms, self.errors)
         intervals = t_tests(refit.estimate[1:], refit.std_error[1:], refit.df[1:])["bounds"]
         share = len(terms) / len(sweep.names)
@@ -102,14 +105,14 @@ class Finish:
             logistic=self.logistic,
             settings={"rule": summary.rule, "alpha": summary.alpha, "errors": self.errors},
             extras={"level": np.array([term.level for term in terms])},
-            remarks=[remark] if dropped else [],
+            remarks=remarks,
             intercept=float(refit.estimate[0]),
             tests=sweep.tests(),
             guarantee=summary.guarantee,
             features=summary.features,
         )
 
-    def _needed(self, entered: list[Term], alpha: float) -> list[Term]:
+    def _needed(self, entered: list[Term], level: float) -> list[Term]:
         """Drop the weakest term for as long as it fails its test against the others."""
         terms = list(entered)
         while len(terms) > 1:
@@ -119,9 +122,24 @@ class Finish:
             others = list(terms)
             weakest = others.pop(int(np.argmin(strength)))
             p_value = self.model(others).p_values(weakest.values[:, None])[0]
-            if p_value <= max(weakest.level, alpha / len(entered)):
+            if p_value <= max(weakest.level, level):
                 break
             terms = others
+        return terms
+
+    def _with_best_rivals(self, needed: list[Term], rivals: Rivals) -> list[Term]:
+        """Give each term's place to a rival that fits better, beside the other terms."""
+        y = self.candidates.model.y
+        terms = list(needed)
+        for place, term in enumerate(needed):
+            if not rivals.of[term.name]:
+                continue
+            others = [each.values for each in terms[:place] + terms[place + 1 :]]
+            choices = [term]
+            for rival in rivals.of[term.name]:
+                choices.append(term._replace(name=rival.name, values=rival.values))
+            gains = Model(y, others, self.logistic, robust=False).explained(self._matrix(choices))
+            terms[place] = choices[int(np.argmax(gains))]
         return terms
 
     def _matrix(self, terms: list[Term]) -> Floats:
@@ -138,7 +156,22 @@ class Finish:
     def _design(self, terms: list[Term]) -> tuple[Design, Indices]:
         model = self.candidates.model
         names = tuple(term.name for term in terms)
-        if self.candidates.whole and all(len(term.factors) == 1 for term in terms):
-            return model, pd.Index(model.terms).get_indexer(pd.Index(names))
+        if self.candidates.whole:
+            columns = pd.Index(model.terms).get_indexer(pd.Index(names))
+            if (columns >= 0).all():
+                return model, columns
         selected = replace(model, X=self._matrix(terms), terms=names, sources=names)
         return selected, np.arange(len(terms))
+
+
+def _remarks(entered: list[Term], needed: list[Term], final: list[Term]) -> list[str]:
+    kept = {term.name for term in needed}
+    dropped = [term.name for term in entered if term.name not in kept]
+    remarks = [
+        f"'{new.name}' fits better than '{old.name}', which entered; it has its place and its test."
+        for old, new in zip(needed, final, strict=True)
+        if new.name != old.name
+    ]
+    if dropped:
+        remarks.append(f"{listing(dropped)} entered, but later terms left nothing for them to add.")
+    return remarks

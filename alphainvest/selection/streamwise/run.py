@@ -63,7 +63,8 @@ def streaming(
             frame that is indexed by their names or has a row for each; or a label for each.
         products: Whether each term that enters brings more candidates: its product with itself
             and with every term before it.
-        prune: Whether to leave out, at the end, the terms that later ones made needless.
+        prune: Whether, at the end, to drop the terms that later ones made needless, and to give a
+            term's place to a correlated candidate that fits better.
         errors: "robust" allows for outliers and unequal variances. "classical" is the t test,
             which has more power with few rows, but needs Gaussian noise or Gaussian candidates.
         rule: By default `cautious`.

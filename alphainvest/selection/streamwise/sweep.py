@@ -11,6 +11,7 @@ from alphainvest.regression.inputs import MAX_SIZE
 from alphainvest.selection.streamwise.accounts import Account, Decided
 from alphainvest.selection.streamwise.candidates import Block
 from alphainvest.selection.streamwise.model import Model
+from alphainvest.selection.streamwise.rivals import Rivals
 
 _HEADROOM = 30
 """A candidate may enter if its p-value is within this factor of the highest recent level."""
@@ -48,6 +49,7 @@ class Sweep:
     ) -> None:
         self.terms: list[Term] = []
         self.names: list[str] = []
+        self.rivals = Rivals()
         self._model = model
         self._account = account
         self._products = products
@@ -92,6 +94,8 @@ class Sweep:
             rows = slice(start, start + length)
             decided = self._account.decide(block.names[rows], stretch, block.facts[rows])
             self._record(block.names[rows], stretch, decided)
+            left_out = np.where(decided.entered, 1, stretch)
+            self.rivals.consider(block.names[rows], block.values[:, rows], left_out)
             for row in np.flatnonzero(decided.entered).tolist():
                 values = block.values[:, start + row].copy()
                 self._enter(block.names[start + row], values, stretch[row], decided.level[row])
@@ -110,6 +114,7 @@ class Sweep:
         term = Term(name, values, self._factors.get(name, (name,)), p_value, level)
         self.terms.append(term)
         self._model.add([values])
+        self.rivals.watch(name, values)
         # A reward can raise the levels by any factor, so the next candidate goes alone.
         self._recent_levels = np.empty(0)
         if self._products:
