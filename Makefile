@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SCALE ?= 1
 BIN := .venv/bin
-BENCHMARKS := rules contextual ledger files offline ab ab_warehouse regression service
+BENCHMARKS := rules contextual ledger files offline ab ab_warehouse regression streaming service
 
 .PHONY: demo test lint wheel-check bench power torture
 

@@ -1,6 +1,7 @@
 """False positives and coverage of every regression and selection method, on simulated data.
 
     python -m benchmarks.calibration [--scale 10] [--designs a,b] [--methods a,b] [--seed N]
+    python -m benchmarks.calibration --twins
 
 It fails if a method breaks its level, beyond simulation error, on a design that meets its
 assumptions. Each run draws new columns and new noise. A rate from under 100 tests is left blank.
@@ -17,7 +18,7 @@ import pandas as pd
 from scipy import special
 
 import alphainvest as ai
-from benchmarks.harness import scale
+from benchmarks.harness import SHARED, scale
 
 LEVEL, SMALL_LEVEL = 0.05, 0.005
 FEWEST_TRIALS = 100
@@ -137,12 +138,34 @@ def calibrate(design: str, method: str, runs: int, seed: int = 0) -> dict[str, o
     return row | {"claim": claim, "too high": ", ".join(broken)}
 
 
+def twins(runs: int, seed: int) -> None:
+    """How often `multi_split` credits a wrong gene, for simulated effects on riboflavin's genes."""
+    path = SHARED / "data/regression/riboflavin.csv.gz"
+    if not path.exists():
+        print("../shared is absent, so there are no genes")
+        return
+    genes = pd.read_csv(path).drop(columns=["sample", "y"])
+    real = ["YXLE_at", "XHLA_at"]
+    mean = (genes[real] / genes[real].std()) @ [-0.5, 0.45]
+    rng = np.random.default_rng(seed)
+    wrong = pd.Series(0, ["p_value", "p_or_twin"])
+    for _ in range(runs):
+        fit = ai.selection.multi_split(genes, mean + rng.normal(0, 0.5, len(mean)))
+        p_values = pd.DataFrame({"p_value": fit.p_value, **fit.extras}, fit.terms)
+        wrong += p_values.drop(real)[wrong.index].min() <= LEVEL
+    print(f"Of {runs} runs, a wrong gene was significant in:\n{wrong.to_string()}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--designs", default=",".join(DESIGNS))
     parser.add_argument("--methods", default="")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--twins", action="store_true")
     options = parser.parse_known_args()[0]
+    if options.twins:
+        twins(int(30 * scale()), options.seed)
+        return
     failed = False
     for design in options.designs.split(","):
         rows = []

@@ -1,6 +1,6 @@
 """Streaming feature selection on simulated data: false share, held-out error, context and speed.
 
-    python -m benchmarks.streaming [--runs 20] [--parts designs,context,lasso] [--candidates 100000]
+    python -m benchmarks.streaming [--runs 12] [--parts designs,context,lasso] [--candidates 100000]
 
 Every design has 1,000 rows and 20 real effects. The candidates are drawn once for each design, and
 each run draws new effects and noise. The part `lasso` takes minutes, as scikit-learn's does.
@@ -17,7 +17,7 @@ from scipy import signal, special
 from threadpoolctl import threadpool_limits
 
 import alphainvest as ai
-from benchmarks.harness import report
+from benchmarks.harness import report, scale
 
 ROWS, REAL, EFFECT, WEAK_EFFECT = 1000, 20, 0.5, 0.18
 FAMILIES, RICH_FAMILIES = 50, 2
@@ -139,8 +139,8 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--parts", default="designs,context,lasso")
     parser.add_argument("--designs", default=",".join(DESIGNS))
-    parser.add_argument("--candidates", type=int, default=100_000)
-    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--candidates", type=int, default=int(100_000 * scale()))
+    parser.add_argument("--runs", type=int, default=12)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_known_args()[0]
     size = (options.candidates, options.runs, options.seed)

@@ -3,7 +3,7 @@
     python examples/screening.py [RUNS]
 
 Each run splits the people at random. Some train a classifier, some arrive to be screened, and the
-negatives among the rest are the known ones. The labels then show what was found, and what was false.
+negatives among the rest are the known ones. The labels then show what was true and what false.
 """
 
 import sys

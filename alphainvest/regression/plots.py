@@ -1,6 +1,7 @@
 """Coefficient and residual plots, as figures that share no state with pyplot."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import get_args
 
@@ -67,8 +68,11 @@ def _on_scale(effects: Floats, fit: Fit, scale: Scale) -> tuple[Floats, str]:
             raise InputError("log odds have no standard deviation; use the scale 'sd' or 'percent'")
         return effects / fit.design.y.std(), f"Standardised coefficient for {response}"
     if scale == "percent":
-        base = {"log2": 2, "log10": 10}.get(response.partition("(")[0], math.e)
-        subject = f"the odds of {response}" if fit.logistic else f"what {response} is the log of"
+        logged = re.fullmatch(r"log(2|10)?\((.*)\)", response)
+        base = float(logged[1]) if logged and logged[1] else math.e
+        subject = logged[2] if logged else f"exp({response})"
+        if fit.logistic:
+            subject = f"the odds of {response}"
         with np.errstate(over="ignore"):
             change = 100 * np.expm1(effects * np.log(base))
         return change, f"Percent change in {subject}, for one standard deviation"

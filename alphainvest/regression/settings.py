@@ -18,6 +18,12 @@ def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise InputError(f"{name} is {value!r}; it must be one of {listing(choices, 20)}")
 
 
+def require_flag(name: str, value: object) -> None:
+    """Refuse a setting that is not true or false, as the word "no" would count as true."""
+    if value not in (True, False):
+        raise InputError(f"{name} is {value!r}; it must be true or false")
+
+
 def require_positive(name: str, value: Any) -> None:
     """Refuse a setting that is not a finite number above 0."""
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:

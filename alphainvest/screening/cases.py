@@ -18,7 +18,7 @@ from alphainvest.regression.settings import check_destination
 from alphainvest.screening.negatives import KnownNegatives
 from alphainvest.tables import find_column, matching_columns
 from alphainvest.tables.frames import as_frame
-from alphainvest.wording import argument
+from alphainvest.wording import argument, shown
 
 if TYPE_CHECKING:
     from alphainvest.stream import Stream
@@ -179,13 +179,15 @@ def _decide(
     if stream is None:
         decided = replay(tests, **settings)
         return decided, decided.attrs["guarantee"]
-    if isinstance(stream, str):
-        from alphainvest.stream import open_stream
+    from alphainvest.stream import Stream, open_stream
 
+    if isinstance(stream, str):
         if "history" in settings:
             settings = {**settings, "context": list(tests.columns.values())}
         with open_stream(stream, storage, **settings) as opened:
             return _decide(tests, opened, None, {})
+    if not isinstance(stream, Stream):
+        raise InputError(f"stream is {shown(stream)}; give an open stream or its name")
     return stream.test_many(tests), stream.status().guarantee
 
 

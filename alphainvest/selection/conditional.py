@@ -13,7 +13,12 @@ from alphainvest.regression.firth import FirthFit, row_variances
 from alphainvest.regression.fit import Fit
 from alphainvest.regression.inputs import design
 from alphainvest.regression.matrices import factorise, require_independent, weigh
-from alphainvest.regression.settings import require_choice, require_count, require_share
+from alphainvest.regression.settings import (
+    require_choice,
+    require_count,
+    require_flag,
+    require_share,
+)
 from alphainvest.selection import forward
 from alphainvest.selection.lasso import cross_validate, logistic_lasso
 from alphainvest.selection.problem import Family, Noise, Problem, family_design, generator
@@ -77,7 +82,9 @@ def polyhedral(
     if problem.logistic:
         if sigma is not None or penalty == "cv":
             raise InputError("the logistic lasso takes no sigma, and only a number as penalty")
-        return _logistic(problem, penalty, standardize, penalty is None if refit is None else refit)
+        refit = penalty is None if refit is None else refit
+        require_flag("refit", refit)
+        return _logistic(problem, penalty, standardize, refit)
     if refit is not None:
         raise InputError("refit is a setting of the logistic lasso only")
     noise = problem.noise(sigma)

@@ -115,7 +115,7 @@ def test_a_stand_in_is_dropped_once_the_real_term_has_entered():
 
 def test_a_close_stand_in_makes_way_for_the_real_term_that_it_kept_out():
     X, y = wide_data(rows=500)
-    X["x3"] = X["x11"] + 0.25 * X["x3"]
+    X["x3"] = X["x11"] + 0.15 * X["x3"]
     assert paced(X, y, prune=False).terms == ["x3", *REAL[1:]]
     fit = paced(X, y)
     assert fit.terms == REAL == X.columns[fit.columns].tolist()
@@ -222,6 +222,8 @@ def test_an_order_or_a_context_that_comes_from_the_response_is_refused():
         ({"rule": "online-bh"}, "hindsight"),
         ({"context": ["a", "b"]}, "2 rows for 300"),
         ({"context": {"gene": "a"}}, "context is about 'gene'"),
+        ({"products": "no"}, "true or false"),
+        ({"stream": 5}, "open stream or its name"),
         ({"run": "first"}, "only in a stream"),
         ({"X": iter([])}, "no candidate"),
         ({"X": iter([np.ones(3)])}, "y has 200 rows"),

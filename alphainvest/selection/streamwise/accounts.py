@@ -18,6 +18,7 @@ from alphainvest.regression.encoding import Floats
 from alphainvest.rules import make_rule, rule_class
 from alphainvest.rules.events import KINDS, TEST, Usage
 from alphainvest.selection.streamwise.candidates import Facts
+from alphainvest.wording import shown
 
 if TYPE_CHECKING:
     from alphainvest.stream import Stream
@@ -126,6 +127,10 @@ class Stored:
     """A stream, in which a candidate's id is "run/name". What it holds is not sent again."""
 
     def __init__(self, stream: "Stream", run: str) -> None:
+        from alphainvest.stream import Stream
+
+        if not isinstance(stream, Stream):
+            raise InputError(f"stream is {shown(stream)}; give an open stream or its name")
         self._stream = stream
         self._run = run
         self._known: dict[str, tuple[float, float, bool]] = {}

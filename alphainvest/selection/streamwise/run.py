@@ -11,7 +11,7 @@ from alphainvest.inputs.guards import Trust, check_trust
 from alphainvest.inputs.table import check_tests
 from alphainvest.records import Progress
 from alphainvest.regression.encoding import Floats
-from alphainvest.regression.settings import check_destination, require_choice
+from alphainvest.regression.settings import check_destination, require_choice, require_flag
 from alphainvest.selection.problem import Family
 from alphainvest.selection.streamwise import accounts
 from alphainvest.selection.streamwise.candidates import Block, read_candidates
@@ -85,6 +85,8 @@ def streaming(
     """
     refuse_misspelt_keywords(streaming, options)
     require_choice("errors", errors, ("robust", "classical"))
+    require_flag("products", products)
+    require_flag("prune", prune)
     given = {"rule": rule, "alpha": alpha, "seed": seed}
     settings = options | {name: value for name, value in given.items() if value is not None}
     check_destination(stream, storage, settings)

@@ -146,7 +146,7 @@ def too_wide(path: str | os.PathLike[str], separator: str | None = None) -> bool
         return False
     if file.suffix.lower() == ".parquet":
         try:
-            columns = pyarrow.parquet.read_metadata(file).num_columns
+            columns = int(pyarrow.parquet.read_metadata(file).num_columns)
         except pa.ArrowException:  # The usual reader says what is wrong with it.
             return False
     elif separator:
