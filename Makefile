@@ -1,10 +1,11 @@
 # Each target sets up what it needs, in .venv.
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.15
 SCALE ?= 1
 BIN := .venv/bin
 BENCHMARKS := rules contextual ledger files offline ab ab_warehouse regression streaming service
 
-.PHONY: demo test lint wheel-check bench power torture
+.PHONY: demo test lint wheel-check bounds bench power torture
 
 demo: .venv/.with-all
 	@$(BIN)/python examples/demo.py
@@ -20,6 +21,10 @@ lint: .venv/.with-dev
 
 wheel-check: .venv/.with-dev
 	bash .ci/check-wheel
+
+bounds:
+	bash .ci/check-bounds lowest $(PYTHON) -n auto --dist worksteal
+	bash .ci/check-bounds newest $(NEWEST_PYTHON) -n auto --dist worksteal
 
 bench: .venv/.with-bench
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name --scale $(SCALE) || exit; done

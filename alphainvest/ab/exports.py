@@ -18,6 +18,7 @@ from alphainvest.ab.tabulate import Tabulation
 from alphainvest.ab.totals import Floats
 from alphainvest.errors import InputError
 from alphainvest.inputs.exports import Export
+from alphainvest.pandas_versions import TEXT
 from alphainvest.tables.columns import find_column
 
 _LABELS = ("experiment", "metric", "arm")
@@ -139,7 +140,7 @@ def read_signed(sheet: Sheet) -> Export:
             "p_value": p_value,
             "higher_is_better": True,
             "status": np.where(np.isnan(p_value), "running", "finished"),
-            "reason": pd.Series(None, range(len(p_value)), dtype="str"),
+            "reason": pd.Series(None, range(len(p_value)), dtype=TEXT),
         }
     )
     for name in ("effect", "relative_effect", "std_error"):

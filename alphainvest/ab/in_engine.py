@@ -22,6 +22,7 @@ from alphainvest.ab.sums import Sums, multiply
 from alphainvest.ab.totals import Floats, Indices
 from alphainvest.ab.units import Request
 from alphainvest.errors import InputError
+from alphainvest.pandas_versions import TEXT
 
 Lazy = nw.LazyFrame[Any]
 
@@ -122,7 +123,7 @@ class EngineGroups:
         if self._lost_digits():
             self._add_up(centred=True)
         found = self._found[list(labels.values())].set_axis(list(labels), axis=1)
-        types: dict[Any, str] = dict.fromkeys(found.select_dtypes("string"), "str")
+        types: dict[Any, str] = dict.fromkeys(found.select_dtypes("string"), TEXT)
         types |= {name: "boolean" for name in labels if units.types[name] == nw.Boolean}
         self.labels = found.astype(types).set_axis(pd.Index(self._found["row"], name="row"))
 

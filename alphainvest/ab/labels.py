@@ -9,6 +9,7 @@ import pandas as pd
 from alphainvest.ab.names import natural
 from alphainvest.ab.totals import Indices, Mask
 from alphainvest.errors import InputError
+from alphainvest.pandas_versions import TEXT
 from alphainvest.tables.rows import Labels
 
 
@@ -51,7 +52,7 @@ class Coded(Labels):
 
     def text(self) -> Any:
         """Each row's name, as a column of pandas."""
-        names = pd.array([*self.values, None], dtype="str")
+        names = pd.array([*self.values, None], dtype=TEXT)
         return names.take(self.codes % len(names))
 
     def in_natural_order(self) -> "Coded":

@@ -14,6 +14,7 @@ from alphainvest.ab.layouts import describe
 from alphainvest.ab.schedule import JUMP, Looks, jumps, select_looks
 from alphainvest.ab.totals import Indices, Mask, Texts, has_text
 from alphainvest.errors import InputError
+from alphainvest.pandas_versions import TEXT
 from alphainvest.wording import argument
 
 _STATUSES = ["running", "finished", "invalid"]
@@ -139,7 +140,7 @@ def _table(
         "method": tests["method"].to_numpy(),
         "higher_is_better": pd.arrays.BooleanArray(tests["higher_is_better"].to_numpy(), across),
         "status": status.text(),
-        "reason": pd.array(problem, dtype="str"),
+        "reason": pd.array(problem, dtype=TEXT),
     }
     if across.any():
         columns |= {"leader": _text(tests["leader"]), "p_best": tests["p_best"]}

@@ -15,6 +15,7 @@ from alphainvest.ab.totals import Indices, Mask
 from alphainvest.errors import InputError
 from alphainvest.experiments import reporting
 from alphainvest.experiments.sources import Scheduled
+from alphainvest.pandas_versions import TEXT
 from alphainvest.records import Decision, Progress
 from alphainvest.stream import Stream, checked
 from alphainvest.stream.events import INVALID
@@ -170,7 +171,7 @@ def _report(results: Results, chosen: Mask, answers: pd.DataFrame) -> pd.DataFra
         wealth=found["wealth"].where(level.notna()),
         low=low,
         high=high,
-        direction=pd.Series(np.where(gain, "gain", "harm"), rows, "str").where(has_direction),
+        direction=pd.Series(np.where(gain, "gain", "harm"), rows, TEXT).where(has_direction),
     )
     if results.sequential:
         _show_stored_looks(report, answers)

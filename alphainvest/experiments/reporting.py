@@ -12,22 +12,23 @@ from alphainvest.experiments import listing, verdicts
 from alphainvest.experiments.readings import NO_READING, Reading
 from alphainvest.experiments.sources import OWN_CONTEXT, Scheduled
 from alphainvest.experiments.state import State, Test, opened
+from alphainvest.pandas_versions import TEXT
 from alphainvest.stream import queries
 from alphainvest.stream.pending import PendingWrite
 
 COLUMNS = {
-    "id": "str",
-    "experiment": "str",
-    "metric": "str",
-    "arm": "str",
-    "control": "str",
-    "role": "str",
-    "verdict": "str",
-    "outcome": "str",
-    "status": "str",
+    "id": TEXT,
+    "experiment": TEXT,
+    "metric": TEXT,
+    "arm": TEXT,
+    "control": TEXT,
+    "role": TEXT,
+    "verdict": TEXT,
+    "outcome": TEXT,
+    "status": TEXT,
     "rejected": "bool",
-    "direction": "str",
-    "best_arm": "str",
+    "direction": TEXT,
+    "best_arm": TEXT,
     "look": "float64",
     "units": "Int64",
     "planned_size": "float64",
@@ -44,13 +45,13 @@ COLUMNS = {
     "p_value": "float64",
     "level": "float64",
     "wealth": "float64",
-    "method": "str",
+    "method": TEXT,
     "win_chance": "float64",
     "more_units": "float64",
     "days_early": "float64",
     "expected_effect": "float64",
     "chance_real": "float64",
-    "reason": "str",
+    "reason": TEXT,
 }
 """Each column's type, in their order. They are the same for every table."""
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from alphainvest.errors import InputError
+from alphainvest.pandas_versions import TEXT
 from alphainvest.tables.columns import ROW_NAMES, column_key, find_column, matching_columns
 from alphainvest.tables.rows import EMPTY, YES, answers, fail_at, place
 from alphainvest.tables.times import parse_times, serial_dates
@@ -58,7 +59,7 @@ class Columns:
     def text(self, *names: str) -> "pd.Series[Any]":
         column = self.find(*names)
         values = series_text(self.frame[column]).to_pandas().array if column else None
-        return pd.Series(values, self.frame.index, dtype="str")
+        return pd.Series(values, self.frame.index, dtype=TEXT)
 
     def labels(self, *names: str) -> "pd.Series[Any]":
         """Text that tells tests apart, and so may have no empty cell."""
@@ -109,7 +110,7 @@ class Columns:
             "higher_is_better": True,
             "alternative": "two-sided",
             "status": "finished",
-            "reason": pd.Series(None, p.index, dtype="str"),
+            "reason": pd.Series(None, p.index, dtype=TEXT),
             "position": np.arange(len(p)),
         }
         tests = pd.DataFrame(usual | more)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from alphainvest.errors import InputError
+from alphainvest.pandas_versions import to_times
 from alphainvest.rules.events import Floats, Ints
 
 _LEAST_SPAN = pd.Timedelta(days=3)
@@ -52,7 +53,7 @@ def times_of(tests: pd.DataFrame, name: str) -> "pd.Series[Any] | None":
     column = tests[name].infer_objects().reset_index(drop=True)
     if column.dtype.kind in "fiu":
         return column
-    return pd.to_datetime(column, utc=True, format="ISO8601", errors="coerce")
+    return to_times(column)
 
 
 def numbers_of(tests: pd.DataFrame, name: str) -> Floats:

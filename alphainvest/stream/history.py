@@ -11,6 +11,7 @@ import pandas as pd
 
 from alphainvest.inputs.names import CONTEXT_PREFIX, OWN_COLUMNS
 from alphainvest.inputs.values import MAX_CONTEXT_KEYS, WEIGHTS
+from alphainvest.pandas_versions import TEXT
 from alphainvest.stream import search
 from alphainvest.stream.events import (
     HOLD,
@@ -122,12 +123,12 @@ def _own_columns(tests: Sequence[StoredTest]) -> pd.DataFrame:
     results = [None if test.retraction else test.answer for test in tests]
     heard = [test.ending or test.opening for test in tests]
     columns: dict[str, Any] = {
-        "id": pd.array([event.test_id for event in openings], "str"),
+        "id": pd.array([event.test_id for event in openings], TEXT),
         "p_value": np.array([event and event.p_value for event in results], float),
         "level": np.array([event.level for event in openings], float),
         "rejected": np.array([event.rejected for event in answers], bool),
         "wealth": np.array([event.wealth for event in answers], float),
-        "status": pd.array([STATUS[event.kind] for event in answers], "str"),
+        "status": pd.array([STATUS[event.kind] for event in answers], TEXT),
         "group": pd.Series([event.group_id for event in openings], dtype=object),
         "started_at": _times([event.at for event in openings]),
         "finished_at": _times([None if each.kind in (START, HOLD) else each.at for each in heard]),

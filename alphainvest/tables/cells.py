@@ -64,7 +64,7 @@ def from_series(series: "pd.Series[Any]") -> Column:
         cells = series.where(series.notna(), None)
         return to_column([cell.item() if isinstance(cell, np.generic) else cell for cell in cells])
     if isinstance(series.dtype, pd.DatetimeTZDtype):
-        return pa.array(series.dt.tz_convert(None)).cast(pa.timestamp(series.dt.unit, "UTC"))
+        return pa.array(series.dt.tz_convert(None)).cast(pa.timestamp(series.dtype.unit, "UTC"))
     if isinstance(series.dtype, pd.CategoricalDtype) and series.cat.categories.dtype == "interval":
         series = series.cat.rename_categories(str)  # as from pandas.cut
     column = pa.array(series, from_pandas=True)

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from alphainvest.errors import InputError
+from alphainvest.pandas_versions import text_array
 from alphainvest.tables import values
 from alphainvest.tables.cells import Cells, Column, as_text, is_text
 from alphainvest.tables.columns import matching_columns, names_in, unique_names
@@ -188,7 +189,7 @@ def _read_text(
 
 def to_pandas(column: Column) -> Any:
     if is_text(column):
-        return pd.array(column, dtype=pd.StringDtype("pyarrow", na_value=np.nan))
+        return text_array(column)
     if pa.types.is_boolean(column.type) and column.null_count:
         return pd.array(column.to_pandas(), dtype="boolean")
     if pa.types.is_timestamp(column.type):

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from alphainvest.errors import InputError
+from alphainvest.pandas_versions import in_microseconds, to_times
 from alphainvest.tables.cells import Column, from_series
 from alphainvest.tables.rows import place
 from alphainvest.tables.values import readings, series_text, without_missing
@@ -56,7 +57,7 @@ def serial_dates(series: "pd.Series[Any]") -> "pd.Series[Any]":
     if not pd.api.types.is_numeric_dtype(series) or not series.dropna().between(*_SERIALS).all():
         return series
     days = pd.to_timedelta(series.astype("float64"), unit="D").dt.round("ms")
-    return (pd.Timestamp("1899-12-30", tz="UTC") + days).dt.as_unit("us")
+    return in_microseconds(pd.Timestamp("1899-12-30", tz="UTC") + days)
 
 
 def _parse_plain(series: "pd.Series[Any]") -> "pd.Series[Any] | None":
@@ -104,13 +105,12 @@ def _find_order(columns: "list[tuple[pd.Series[Any], Column]]") -> bool:
 def _parse_spelt(series: "pd.Series[Any]", text: Column, day_first: bool) -> "pd.Series[Any]":
     distinct = pc.unique(text).drop_null()
     iso = pd.Series([_year_first(value, day_first) for value in distinct.to_pylist()], dtype=object)
-    times = pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
+    times = to_times(iso)
     # pandas would swap an impossible month with the day, so such dates get no second reading.
     rest = times.isna() & ~iso.str.match(r"\d{4}-(1[3-9]|[2-9]\d)-", na=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        free = pd.to_datetime(iso[rest], format="mixed", utc=True, errors="coerce")
-    times[rest] = free.dt.as_unit("us")
+        times[rest] = to_times(iso[rest], iso_only=False)
     if times.isna().any():
         value = distinct[int(np.argmax(times.isna()))]
         at = pc.index(text, value).as_py()

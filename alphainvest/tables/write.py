@@ -13,6 +13,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import orjson
 import pandas as pd
 import pyarrow as pa
@@ -160,9 +161,9 @@ def _for_csv(column: Column) -> Column:
 
 def _coarsest_unit(series: "pd.Series[Any]") -> str:
     """The unit that shows every time in full: days, seconds or the column's own."""
-    times = series.dropna().to_numpy(f"datetime64[{series.dt.unit}]")
+    times = np.asarray(series.dropna().values)  # in UTC if they have a zone
     exact = (unit for unit in ("D", "s") if (times.astype(f"datetime64[{unit}]") == times).all())
-    return next(exact, series.dt.unit)
+    return next(exact, np.datetime_data(times.dtype)[0])
 
 
 def _iso(times: Column, unit: str) -> Column:

@@ -95,6 +95,7 @@ def test_text_that_repeats_within_reason_is_read(tmp_path):
         assert read_table(path)["x"].tolist() == [LONG] * 50
 
 
+@pytest.mark.skipif(pd.__version__ < "2", reason="pandas 1 has no time after 2262")
 def test_times_at_the_end_of_the_calendar_are_read(tmp_path):
     last = pd.Timestamp("9999-12-31")
     times = pa.array([last.to_pydatetime()], pa.timestamp("us"))
