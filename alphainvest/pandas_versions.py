@@ -11,6 +11,9 @@ _STARTS_AS_ISO = r"\d{4}-?(0?[1-9]|1[0-2])(?:-|$|\d\d)"
 TEXT: Any = "str" if _VERSION >= 3 else object
 """The dtype for text. Before pandas 3, "str" would turn a missing value into the word None."""
 
+COPIES_ON_WRITE = _VERSION >= 3
+"""Whether frames may share a column, because a change to one leaves the other alone."""
+
 
 def text_array(column: Any) -> Any:
     """An Arrow column of text as pandas holds text, with NaN where it is missing."""

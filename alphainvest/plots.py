@@ -307,6 +307,6 @@ def _label(text: Any) -> str:
 
 
 def _figure(ax: Axes) -> Figure:
-    figure = ax.get_figure(root=True)
-    assert figure is not None
+    figure = ax.figure.figure  # that of a subfigure is the whole one
+    assert isinstance(figure, Figure)
     return figure

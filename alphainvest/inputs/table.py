@@ -21,6 +21,7 @@ from alphainvest.inputs.names import (
 )
 from alphainvest.inputs.order import Order, find_order
 from alphainvest.inputs.values import check_name
+from alphainvest.pandas_versions import COPIES_ON_WRITE
 from alphainvest.rules.events import Bools, Floats, Ints
 from alphainvest.tables import frames
 from alphainvest.tables.rows import (
@@ -158,7 +159,7 @@ class TestTable:
             # The checked copy, so that the result shares no memory with the caller's array.
             if name in self.frame and (name not in own or own[name].dtype == float):
                 own[name] = getattr(self, name)
-        return pd.DataFrame(own | columns, self.given.index, copy=False)
+        return pd.DataFrame(own | columns, self.given.index, copy=not COPIES_ON_WRITE)
 
     def marked(self, name: str) -> Bools:
         """The rows with anything but no, false, 0 or nothing in an optional column."""
