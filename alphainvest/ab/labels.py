@@ -48,7 +48,7 @@ class Coded(Labels):
         if not distinct.is_unique:
             merged, distinct = distinct.factorize()
             codes = np.append(merged, -1)[codes]
-        return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(distinct), validate=False)
+        return pd.Categorical.from_codes(codes, dtype=pd.CategoricalDtype(distinct))
 
     def text(self) -> Any:
         """Each row's name, as a column of pandas."""

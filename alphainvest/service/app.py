@@ -54,7 +54,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     ):
         app.router.routes.extend(router.routes)
     app.state.workers, app.state.metrics = workers, metrics.Metrics(database)
-    app.add_middleware(Gate, settings, PUBLIC, app.state.metrics.observe)
+    app.add_middleware(Gate, settings=settings, public=PUBLIC, observe=app.state.metrics.observe)
     app.openapi = lambda: _document(app)  # type: ignore[method-assign]
     return app
 

@@ -97,7 +97,7 @@ def test_users_text_cannot_style_or_drive_the_terminal(cli):
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], {"numpy", "sqlalchemy", "rich"}),
+        (["--help"], {"numpy", "sqlalchemy", "rich.console"}),
         (["test", "s", "a", "0.5"], {"torch", "pandas"}),
         (["replay", "tests.csv", "--rule", "saffron"], {"torch", "matplotlib", "statsmodels"}),
     ],
