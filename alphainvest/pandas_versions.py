@@ -35,4 +35,5 @@ def to_times(column: "pd.Series[Any]", iso_only: bool = True) -> "pd.Series[Any]
 
 def in_microseconds(times: "pd.Series[Any]") -> "pd.Series[Any]":
     """Times to the microsecond, which is what a ledger keeps."""
-    return times.dt.as_unit("us") if _VERSION >= 2 else times.dt.floor("us")
+    rounded: pd.Series[Any] = times.dt.as_unit("us") if _VERSION >= 2 else times.dt.floor("us")
+    return rounded

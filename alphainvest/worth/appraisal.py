@@ -10,6 +10,7 @@ import pandas as pd
 
 from alphainvest.errors import InputError
 from alphainvest.inputs.table import TestTable
+from alphainvest.pandas_versions import TEXT, to_times
 from alphainvest.wording import listed, shown
 from alphainvest.worth.estimates import Estimates, estimate
 from alphainvest.worth.mixture import Bools, Floats, Ints
@@ -206,13 +207,12 @@ class Appraisal:
 
     def _periods(self, counted: Bools, period: Period) -> "pd.Series[Any]":
         """When each counted win was decided, or failing that, started."""
-        times = pd.Series(pd.NaT, self._frame.index[counted], "datetime64[ns, UTC]")
+        times = to_times(pd.Series(None, self._frame.index[counted], object))
         for name in ("finished_at", "started_at"):
             if name in self._frame and self._frame[name].infer_objects().dtype.kind not in "fiu":
-                given = pd.to_datetime(self._frame[name][counted], utc=True, errors="coerce")
-                times = times.fillna(given)
+                times = times.fillna(to_times(self._frame[name][counted]))
         spans = times.dropna().dt.tz_localize(None).dt.to_period(period[0].upper())
-        return pd.Series(spans.astype(str).str.replace("Q", " Q"))
+        return pd.Series([str(span).replace("Q", " Q") for span in spans], spans.index, TEXT)
 
 
 def _texts(values: "pd.Series[Any]") -> "pd.Series[str]":

@@ -9,6 +9,7 @@ import pytest
 import tea_tasting as tt
 from scipy.stats import ttest_ind_from_stats
 
+import alphainvest as ai
 from alphainvest import InputError, ab, replay, tables
 from alphainvest.inputs import exports
 from alphainvest.inputs.evidence import findings
@@ -216,3 +217,15 @@ def test_tea_tastings_adjusted_results_give_their_raw_p_values():
     tests = read_export(tt.adjust_fdr(result, metrics=["orders"]).to_pandas())
     assert tests.p_value.tolist() == [result["a", arm]["orders"].pvalue for arm in "bc"]
     assert tests.arm.tolist() == ["a-b", "a-c"]
+
+
+def test_a_result_of_gbstats_itself_is_decided():
+    pytest.importorskip("gbstats", reason="it needs pandas 1, so only `make bounds` installs it")
+    from gbstats.frequentist.tests import TwoSidedTTest
+    from gbstats.models.statistics import ProportionStatistic
+
+    arms = ProportionStatistic(n=20_000, sum=2000), ProportionStatistic(n=20_000, sum=2400)
+    result = TwoSidedTTest(*arms).compute_result()
+    with ai.open_stream("s", "sqlite://") as stream:
+        (decision,) = stream.test_group("cart", ai.ab.analyse({"orders": result}, name="cart"))
+    assert (decision.rejected, decision.direction) == (True, "gain")
