@@ -21,6 +21,8 @@ _EVEN_SHARE = 0.02
 """The weight that a test keeps however hopeless it looks."""
 _BOLDNESS = 1.15
 """Weights are this power of the ideal levels, as the prior and small stakes both flatten them."""
+_RICH = 0.3
+"""The usual level, over alpha, from which a stream counts as rich."""
 
 
 class Tuning(NamedTuple):
@@ -32,6 +34,7 @@ class Tuning(NamedTuple):
         young_chance: Scales the chance of a young stream.
         heavy_chance: Raises it with the weight, so that a heavy test can afford its stake.
         history_boost: How much more a new stream may spend if a long history vouches for it.
+        rich_boost: How much more a stream may spend if most of its effects are real.
         lead: How early a model learns; see `schedule.refit`.
     """
 
@@ -40,6 +43,7 @@ class Tuning(NamedTuple):
     young_chance: float
     heavy_chance: float
     history_boost: float
+    rich_boost: float
     lead: int
 
 
@@ -50,6 +54,7 @@ TUNINGS = {
         young_chance=0.55,
         heavy_chance=0.0,
         history_boost=0.0,
+        rich_boost=0.0,
         lead=100,
     ),
     2: Tuning(
@@ -58,6 +63,7 @@ TUNINGS = {
         young_chance=0.38,
         heavy_chance=0.35,
         history_boost=1.5,
+        rich_boost=5.0,
         lead=16,
     ),
 }
@@ -100,7 +106,9 @@ def price(market: Market, logits: Floats, scores: Floats, known: int, position: 
     weight = _EVEN_SHARE + (1 - _EVEN_SHARE) * bold / (share @ bold)
     size = np.maximum(ideal, usual)
     tuning = market.tuning
-    cap = 2.5 * np.maximum(ideal, tuning.least_size * usual)
+    # Where discoveries are this common they need little reserve, and the mask hides little.
+    boost = 1 + tuning.rich_boost * max(usual[0] / market.alpha - _RICH, 0.0)
+    cap = 2.5 * np.maximum(ideal, tuning.least_size * boost * usual)
     cap = np.minimum(np.maximum(cap, tuning.least_cap * market.alpha), market.highest)
 
     # The cheapest window above the cap; (0.5, 1] wins a near tie.
@@ -112,7 +120,7 @@ def price(market: Market, logits: Floats, scores: Floats, known: int, position: 
         chance = np.maximum(chance, heavy)
     else:
         cap, chance = np.minimum(low, market.highest), high - low
-    usual *= 1 + tuning.history_boost * _trust(market.history, position)
+    usual *= boost * (1 + tuning.history_boost * _trust(market.history, position))
     return np.column_stack([weight, cap, np.minimum(chance, high - low), low, high, usual])
 
 
