@@ -130,7 +130,13 @@ def main() -> None:
     offline = cpu_time(lambda: false_discovery_control(p))
     for rule in ("lord++", "saffron", "addis", "paced"):
         harness.report(f"{rule}, {len(p):,} tests", replay_time(rule, p), "scipy BH", offline, 2)
-    published = [name for name in names() if name not in ("contextual", "paced", "cwlord")]
+    for rule in ("saffron", "addis"):
+        ends = np.arange(count)
+        few, many = ({"p_value": p[:count], "decision_time": ends + n} for n in (10, 10_000))
+        seconds, floor = (replay_time(rule, pd.DataFrame(each)) for each in (many, few))
+        harness.report(f"{rule}, 10,000 open", seconds, "4 × ours with 10 open", 4 * floor)
+    ours_alone = ("contextual", "cautious", "paced", "cwlord")
+    published = [name for name in names() if name not in ours_alone]
     for job in (*published, *(f"{name}, overlapping" for name in ("lord++", "saffron", "addis"))):
         rule, overlap = job.split(",")[0], "," in job
         frame = simulated(count, rule, overlap)

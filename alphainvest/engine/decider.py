@@ -71,8 +71,7 @@ class Decider:
     def new_tests(self, position: Ints, value: Floats, inputs: Mapping[str, Floats]) -> Tests:
         """Rows for a run. Inputs that the rule has no term for are left out, as are their NaNs."""
         count = len(position)
-        terms = np.empty((count, len(self._defaults)))
-        terms[:] = self._defaults
+        terms = np.repeat(self._defaults[None], count, axis=0)
         for name, values in inputs.items():
             if name in self._column:
                 np.copyto(terms[:, self._column[name]], values, where=~np.isnan(values))

@@ -150,12 +150,13 @@ def paced_stake(
         even = 0.0
     elif pace[_FADING]:
         even /= 1 + pace[_FADING] * math.log(age / pace[HEAD_START])
-    richness = appetite * wealth / (constants[ALPHA] * age)
+    richness = wealth * (appetite / (constants[ALPHA] * age))
     fixed = appetite * (pace[_STEADY] * steady + even) + closing
-    return min(
-        solve_stake(wealth, pace[_SURPLUS] * richness, fixed, together, weight),
-        solve_stake(wealth, pace[_FASTEST] * richness, closing, together, weight),
-    )
+    paced, limit = pace[_SURPLUS] * richness, pace[_FASTEST] * richness
+    stake = solve_stake(wealth, paced, fixed, together, weight)
+    if together == 1 and paced + fixed <= limit + closing:
+        return stake
+    return min(stake, solve_stake(wealth, limit, closing, together, weight))
 
 
 @step
