@@ -19,17 +19,18 @@ from benchmarks.harness import COMMAND, SHARED, best_time, report
 
 FIRST_SEED = 1000
 """Nothing was tuned on the seeds from here on."""
-SEEDS = {"startup": 40, "product": 16, "mature": 8, "risky": 16, "platform": 2, "metrics": 8}
+SEEDS = {"startup": 100, "product": 40, "mature": 16, "risky": 24, "platform": 4, "metrics": 12}
 AT_PLAN = 9
 ROWS = 1_000_000
 PANDAS = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_csv(sys.argv[2], index=False)"
 
 
-def at_the_plan(looks: pd.DataFrame) -> pd.DataFrame:
-    """Each arm's totals at its planned size, with the dates on which its experiment ran."""
+def at_the_plan(looks: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Each arm's totals at its planned size: as its one look, and as a result with an end date."""
     table = looks[looks.groupby(["experiment", "arm", "metric"]).cumcount() == AT_PLAN]
     end_date = table["start_date"] + pd.to_timedelta(table["day"], "D")
-    return table.assign(end_date=end_date).drop(columns=["day", "planned_size"])
+    unplanned = table.assign(end_date=end_date).drop(columns=["day", "planned_size"])
+    return {"planned": table, "unplanned": unplanned}
 
 
 def wins() -> None:
@@ -40,21 +41,17 @@ def wins() -> None:
         for seed in range(FIRST_SEED, FIRST_SEED + max(round(seeds * harness.scale()), 2)):
             tests, _, looks = programmes.simulate(name, seed)
             ids = "e" + tests["group"].astype(str) + "/" + tests["metric"] + "/" + tests["arm"]
-            results = ai.ab.analyse(at_the_plan(looks), context=["team"])
-            won = ai.experiments.decide(results).set_index("id")["rejected"][ids]
-            offline = stats.false_discovery_control(stats.norm.sf(tests["z"])) <= 0.05
-            score = programmes.score(tests, won)
-            rows.append(
-                {"programme": name, "offline BH": programmes.score(tests, offline)["found"]}
-            )
-            rows[-1] |= {"found": score["found"], "false": score["false"]}
-    runs = pd.DataFrame(rows).groupby("programme", sort=False)
-    table = runs.mean().assign(false_error=runs["false"].sem(), seeds=runs.size())
-    print(table.round(3).to_string())
-    means = table.drop("metrics").mean()
-    print(
-        f"Five programmes: {means['found']:.3f} found (target 0.50), BH {means['offline BH']:.3f}"
-    )
+            won = {"offline BH": stats.false_discovery_control(stats.norm.sf(tests["z"])) <= 0.05}
+            for policy, table in at_the_plan(looks).items():
+                decided = ai.experiments.decide(ai.ab.analyse(table, context=["team"]))
+                won[policy] = decided.set_index("id")["rejected"][ids]
+            for policy, found in won.items():
+                rows.append({"programme": name, "policy": policy} | programmes.score(tests, found))
+    runs = pd.DataFrame(rows).groupby(["policy", "programme"], sort=False)[["found", "false"]]
+    print(runs.agg(["mean", "sem"]).sort_index().round(3).to_string())
+    one_metric = runs.mean().drop("metrics", level="programme")
+    print("Means of the five programmes with one metric; the target is 0.50 found")
+    print(one_metric.groupby("policy").mean().round(3).to_string())
 
 
 def time_a_look(folder: Path, calls: int = 300) -> None:

@@ -80,6 +80,9 @@ class _Arm:
         for guardrail in self.guardrails:
             # The look that decides is held to the plain test, which is the more sensitive.
             self._score_guardrail(guardrail, -math.inf, end, GUARDRAIL_LEVEL, not primary.running)
+        for guardrail in self.guardrails:
+            if guardrail.running and not primary.running:
+                guardrail.outcome = "clear"  # it never varied
         if self._veto():
             self.step.veto(primary, end)
         elif not primary.running:
@@ -100,20 +103,24 @@ class _Arm:
             self.step.give_up(self.primary, "retract", breach_day, harm_too=False)
 
     def _advance_other(self, test: Test, end: float) -> None:
-        """With no plan, a metric whose data were bad may still be corrected after its arm ends."""
+        """A metric ends with its arm, unless its latest data have a fault that can be corrected."""
         looks = self.looks.get(test.id, [])
-        if test.plan is not None:
+        if test.plan is not None and end > -math.inf:
             looks = _until(looks, end)
         self._keep(test, scoring.score_other(test, looks, self.matched.get(test.id)))
-        day = min(end, self._day_of_last(looks, test))
-        if test.running and not self.primary.running and not (test.plan is None and test.troubled):
-            test.outcome = "no change" if test.last is not None else "abandoned"
-            day = end
-        if test.outcome == "abandoned":
-            test.reason = test.reason or "its arm ended before it had any data"
-            self.step.give_up(test, "abandon", max(day, 0.0))
-        elif not test.running:
-            self._finish(test, max(day, 0.0))
+        if not test.running:
+            self._finish(test, self._day_of_last(looks, test))
+            return
+        held = test.held
+        if self.primary.running or (held and held.problem is not None and not held.early):
+            return
+        day = max(end, looks[-1].day if looks else 0.0)
+        if test.last is None:
+            test.outcome, test.reason = "abandoned", "its arm ended before it had any data"
+            self.step.give_up(test, "abandon", day)
+        else:
+            test.outcome, test.reason, test.held = "no change", None, None
+            self._finish(test, day)
 
     def _finish(self, test: Test, day: float) -> None:
         self.step.finish(test, day, partial(scoring.interval_at, test, self.matched.get(test.id)))

@@ -122,6 +122,7 @@ def _add_tests(state: State, by_name: dict[tuple[str, str], Series]) -> list[str
     if tested.issuperset(by_name):
         return []
     roles = {test.metric: test.role for test in state.tests}
+    _check_primary(state, by_name, roles)
     arms = {test.arm for test in state.primaries}
     controls = {test.control for test in state.tests}
     launched, conflicts = state.launched, {}
@@ -148,13 +149,28 @@ def _add_tests(state: State, by_name: dict[tuple[str, str], Series]) -> list[str
     return list(conflicts.values())
 
 
+def _check_primary(
+    state: State, by_name: dict[tuple[str, str], Series], roles: dict[str, Role]
+) -> None:
+    """The data's first metric was taken as primary. If its rows were late, that was another."""
+    first = next((metric for (metric, _), each in by_name.items() if not each.guardrail), None)
+    if first is not None and first not in roles and state.running and not state.design.metric:
+        _conflict(
+            state,
+            f"has the primary metric {shown(state.primaries[0].metric)}, but now comes with "
+            f"{shown(first)} first; name the primary metric first, or restart the experiment",
+        )
+
+
 def _role_of_new(series: Series, roles: dict[str, Role], state: State) -> Role | None:
     """A guardrail can only veto, so it may come at any time. A metric must come at the start."""
     if series.guardrail:
         return "guardrail"
     if not roles:
         return "primary"
-    return None if state.launched or state.design.metric else "other"
+    if state.design.metric or (state.launched and not _was_there_at_launch(state, series)):
+        return None
+    return "other"
 
 
 def _like(state: State, metric: str) -> Test | None:

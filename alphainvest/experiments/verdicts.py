@@ -25,7 +25,9 @@ def advice(state: State) -> Advice:
 
 def problem_of(state: State) -> str | None:
     """What is wrong with the latest data of the first test that waits for better."""
-    return next((test.reason for test in state.tests if test.troubled), None)
+    # An arm that waits for its guardrail says so itself.
+    troubled = (test for test in state.tests if test.troubled and test.role != "guardrail")
+    return next((test.reason for test in troubled), None)
 
 
 def verdict_of(state: State) -> Verdict:

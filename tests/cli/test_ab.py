@@ -93,13 +93,14 @@ def test_exports(run):
     [
         ("upworthy_packages.csv.gz", 3823, 0),
         ("asos_final.csv", 381, 0),
-        ("asos_checkpoints.csv.gz", 396, 15),
+        ("asos_checkpoints.csv.gz", 396, 18),
     ],
 )
 def test_real_files_need_no_options(run, name, tests, invalid):
     found = run(shared(f"data/ab/{name}"))
     assert (len(found), found.reason.notna().sum()) == (tests, invalid)
-    assert (found.rejected == (found.p_value <= found.level)).all()
+    reached = found.p_value <= found.level
+    assert (found.rejected == (reached & (found.role == "primary"))).all()
     assert found.rejected.any()
 
 

@@ -321,3 +321,29 @@ def test_a_platform_s_sequential_p_value_counts_as_peeking():
     for sequential, controls, p_value in ((True, "mFDR", 0.01), (False, "FDR", 0.0005)):
         report = decide(ab.analyse(export | {"useSequential": sequential}), rule="paced")
         assert (report.attrs["guarantee"].controls, report.p_value[0]) == (controls, p_value)
+
+
+def with_metrics(days, **rates):
+    parts = [daily("x", days, B=rate).assign(metric=name) for name, rate in rates.items()]
+    return pd.concat(parts, ignore_index=True)
+
+
+def test_a_late_primary_metric_does_not_leave_another_in_its_place(stream):
+    decide(ab.analyse(with_metrics(1, b=0.14)), stream)
+    with pytest.raises(ai.ConflictError, match="has the primary metric 'b'"):
+        decide(ab.analyse(with_metrics(9, a=0.1, b=0.14)), stream)
+
+
+def test_another_metric_may_come_late_or_be_corrected_after_its_arm_ends(stream):
+    decide(ab.analyse(with_metrics(1, a=0.1)), stream)
+    table = with_metrics(10, a=0.1, b=0.112)
+    blank = table.assign(conversions=table.conversions.mask(table.index == 39))
+    assert decide(ab.analyse(blank), stream).outcome.tolist() == ["no win", "running"]
+    assert decide(ab.analyse(table), stream).outcome.tolist() == ["no win", "gain"]
+
+
+def test_a_guardrail_that_never_varies_holds_nothing_up():
+    table = {"arm": ["A", "B"], "users": 9000, "orders": [400, 560], "errors": 0}
+    results = ab.analyse(table, ["orders"], guardrails=["errors"], rates=["orders", "errors"])
+    report = decide(results, rule="paced")
+    assert (report.outcome.tolist(), report.attrs["problems"]) == (["win", "clear"], {})
