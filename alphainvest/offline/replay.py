@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from alphainvest.context.learning import Groups, Model, Past
+from alphainvest.context.learning import Groups, Past
 from alphainvest.context.table import Context
-from alphainvest.engine.decider import Decider, EventBatch, fit, past_in_batch
+from alphainvest.engine.decider import Decider, EventBatch
+from alphainvest.engine.fitted import ModelsInMemory
 from alphainvest.engine.prior import Prior
 from alphainvest.errors import about, refuse_misspelt_keywords
 from alphainvest.inputs.guards import Trust
@@ -141,30 +142,10 @@ def decide(
     rule.check_usage(order.usage)
     decider = Decider(rule)
     batch = _batch(decider, table, order)
-    models = _Fitted(decider, None if history is None else _prior(decider, history, table))
+    models = ModelsInMemory(decider, None if history is None else _prior(decider, history, table))
     _, wealth = decider.run(rule.initial_state(), batch, models, progress)
     features = dict(models.model.features()) if models.model else {}
     return _columns(rule, len(table), order, batch, wealth), features
-
-
-class _Fitted:
-    """Models fitted as the replay reaches them."""
-
-    def __init__(self, decider: Decider, history: Past | None) -> None:
-        self.decider, self.history = decider, history
-        self.number, self.stored = -1, b""
-        self.model: Model | None = None
-
-    def get(self, number: int, batch: EventBatch) -> Model:
-        learner = self.decider.require_learner()
-        if self.model is None or number != self.number:
-            if number == 0:
-                self.stored = learner.initial(self.history)
-            else:
-                past = past_in_batch(learner, number, batch)
-                self.stored = fit(learner, number, self.stored, past, self.history).stored
-            self.number, self.model = number, learner.load(self.stored)
-        return self.model
 
 
 def _prior(decider: Decider, history: Any, table: TestTable) -> Past | None:

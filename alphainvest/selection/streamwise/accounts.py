@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from alphainvest.context.learning import Model, Past
+from alphainvest.context.learning import Learner, Past
 from alphainvest.context.table import Context
-from alphainvest.engine.decider import Decider, EventBatch, fit
+from alphainvest.engine.decider import Decider, EventBatch
+from alphainvest.engine.fitted import ModelsInMemory
 from alphainvest.errors import ConflictError, InputError, NotFoundError
 from alphainvest.inputs.names import CONTEXT_PREFIX
 from alphainvest.inputs.table import check_tests
@@ -78,9 +79,7 @@ class InMemory:
         self._state = self._rule.initial_state()
         self._count = 0
         self._batches: list[EventBatch] = []
-        self._number = -1
-        self._stored = b""
-        self._model: Model | None = None
+        self._models = ModelsInMemory(self._decider, None, self._past)
 
     def decide(self, names: Sequence[str], p_value: Floats, facts: Sequence[Facts]) -> Decided:
         rows = np.arange(len(names))
@@ -92,30 +91,19 @@ class InMemory:
         batch = EventBatch(rows * KINDS + TEST, tests, context)
         if learns:
             self._batches.append(batch)
-        self._state, _ = self._decider.run(self._state, batch, self)
+        self._state, _ = self._decider.run(self._state, batch, self._models)
         return Decided(tests.level, tests.rejected)
 
-    def get(self, number: int, batch: EventBatch) -> Model:
-        """The learner's model of this number, as `Decider` asks for it."""
-        learner = self._decider.require_learner()
-        if self._model is None or number != self._number:
-            if number == 0:
-                self._stored = learner.initial(None)
-            else:
-                past = self._past(learner.sample(number))
-                self._stored = fit(learner, number, self._stored, past, None).stored
-            self._number = number
-            self._model = learner.load(self._stored)
-        return self._model
-
     def summary(self) -> Summary:
-        features = {} if self._model is None else self._model.features()
+        model = self._models.model
+        features = {} if model is None else model.features()
         # Each test is chosen in the light of earlier ones, which is no better than peeking.
         return Summary(
             self._rule.name, self._rule.alpha, self._rule.promise(Usage.PEEKING), features
         )
 
-    def _past(self, positions: np.ndarray) -> Past:
+    def _past(self, learner: Learner, number: int, _: EventBatch) -> Past:
+        positions = learner.sample(number)
         rows = positions - 1
         p_value = np.concatenate([batch.tests.value for batch in self._batches])
         terms = np.concatenate([batch.tests.terms for batch in self._batches])
