@@ -26,8 +26,8 @@ from alphainvest.rules.terms import (
 
 _EARLIER = len(LEARNED_TERMS) + len(SHARED_TERMS)
 """The term that holds the count of discoveries at the test's start."""
-_PACE = Pace(head_start=3000, even=7, fading=1.5)
-"""Spends four fifths of the budget on the first 1,000 tests, unless there is a horizon."""
+_PACE = Pace(head_start=3000, even=9, fading=1.5)
+"""Spends up to nine tenths of the budget on the first 1,000 tests, unless there is a horizon."""
 
 
 @step

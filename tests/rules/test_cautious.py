@@ -14,7 +14,7 @@ ALPHA, COUNT, STREAMS = 0.2, 12, 1500
 def test_levels_follow_the_formula():
     p, budget, found, expected = p_values(2000, 0.3), 0.05, 0, []
     for age, value in enumerate(p, 3001):
-        x = 2 * 7 / age / (1 + 1.5 * np.log(age / 3000))
+        x = 2 * 9 / age / (1 + 1.5 * np.log(age / 3000))
         share = budget * x / (1 + x)
         expected.append(level := share * (found + 1) / 2)
         budget -= share * (value > 0.5)
