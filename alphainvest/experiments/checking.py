@@ -60,7 +60,9 @@ def _agrees(test: Test, stored: StoredTest | None, seq: int) -> bool:
     so_far = (stored.retraction, stored.ending, stored.opening)
     answer = next(event for event in so_far if event is not None and event.seq < seq)
     status = events.STATUS[answer.kind]
-    if test.outcome in ("vetoed", "retracted"):  # a veto leaves nothing to retract
+    if test.outcome == "vetoed":  # only some rules can retract a win that is vetoed later
+        return status != "running"
+    if test.outcome == "retracted":  # a veto leaves nothing to retract
         return status in ("abandoned", "retracted")
     if status != _STATUS.get(test.outcome, "finished"):
         return False

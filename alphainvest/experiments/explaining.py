@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from scipy import special
 
 from alphainvest.experiments import scoring, verdicts
+from alphainvest.experiments.readings import NO_READING
 from alphainvest.experiments.state import State, Test, opened
 from alphainvest.records import Explanation
 
@@ -24,11 +25,11 @@ def explain(stream: "Stream", state: State, stakes: bool) -> Explanation:
         lines += [_beside(test) for test in rest if test.last is not None]
     first = state.primaries[0]
     if first.level is not None and any(test.outcome != "win" for test in state.primaries):
+        guarantee = stream.status().guarantee
         lines.append(
-            f"The bar comes from the stream's target, that on average at most {stream.alpha:.3g} "
-            "of its wins are false. Most ideas change nothing, so testing each at "
-            f"{stream.alpha:.3g} would let far more than that share through. Each win makes room "
-            "for higher levels later."
+            f"The bar comes from the stream's target for false wins among all of its wins: "
+            f"{guarantee.controls} at {stream.alpha:.3g}. Where most ideas change nothing, testing "
+            f"each at {stream.alpha:.3g} would make far more than that share of the wins false."
         )
     if state.restated:
         lines.append(
@@ -59,11 +60,11 @@ def _arm(test: Test) -> list[str]:
     one_sided = float(special.ndtr(-z))
     two_sided = 2 * min(one_sided, 1 - one_sided)
     lines = [
-        f"{name} changed {verdicts.change_of(test)}{_interval(test)}. Seen alone, a gain has a "
+        f"{_measured(test)} Seen alone, a gain has a "
         f"one-sided p-value of {one_sided:.2g} (two-sided, {two_sided:.2g})."
     ]
     if test.outcome in ("running", "win", "no win", "stopped"):
-        lines.append(_bar(test))
+        lines.append(_bar(test, z))
     if test.running and test.win_chance is not None and test.more_units is not None:
         lines.append(
             f"If it goes on, it has {verdicts.chance_in_words(test.win_chance)} chance of a win, "
@@ -74,7 +75,7 @@ def _arm(test: Test) -> list[str]:
     return lines
 
 
-def _bar(test: Test) -> str:
+def _bar(test: Test, z: float) -> str:
     words = f"Its level is {test.level:.2g}"
     if test.plan is None or test.win_z is None:
         return f"{words}: a win needs a one-sided p-value of that or less."
@@ -83,7 +84,9 @@ def _bar(test: Test) -> str:
         f", shared among its looks. At {test.progress:.0%} of its plan a win needs a one-sided "
         f"p-value of {needed:.2g} or less"
     )
-    return f"{words}, and the plan's minimum size and days." if test.running else f"{words}."
+    if test.running and z >= test.win_z:
+        words += "; but this look is before the plan's minimum, or too soon after the last"
+    return f"{words}."
 
 
 def _traffic(test: Test, z: float) -> list[str]:
@@ -97,9 +100,9 @@ def _traffic(test: Test, z: float) -> list[str]:
     if units == units:
         size = f"about {_rounded(multiple * units)} units, {multiple:.1f} times as many as it has"
     if test.running:
-        return [f"If the true gain is as measured, a 4 in 5 chance of a win takes {size}."] * (
-            multiple > 1
-        )
+        if multiple <= 1:
+            return []
+        return [f"If the true gain is as measured, a 4 in 5 chance of a win takes {size}."]
     return [
         f"To settle it, restart it on new units. If the true gain is as measured, a 4 in 5 chance "
         f"of a win at this level takes {size}; a near miss tends to overstate its gain."
@@ -107,17 +110,27 @@ def _traffic(test: Test, z: float) -> list[str]:
 
 
 def _beside(test: Test) -> str:
-    subject = f"{verdicts.change_of(test)} in {verdicts.name_of(test)}{_interval(test)}"
     if test.role == "guardrail":
-        found = "is breached" if test.outcome == "breached" else "shows no clear harm"
-        return f"The guardrail {subject} {found}."
+        found = "a breach" if test.outcome == "breached" else "no clear harm"
+        return f"{_measured(test)} It is a guardrail, and that is {found}."
     found = {"gain": "a clear gain", "harm": "a clear harm"}.get(test.outcome, "no clear change")
-    return f"The metric {subject} shows {found}; only the primary metric can win."
+    return f"{_measured(test)} That is {found}; only the primary metric can win."
 
 
-def _interval(test: Test) -> str:
-    ends = opened(test.interval)
-    return "" if ends is None else f", by between {ends[0]:+.3g} and {ends[1]:+.3g}"
+def _measured(test: Test) -> str:
+    """Such as "In B, orders changed by +0.004 (+8.0%), with the interval +0.001 to +0.007."."""
+    last = test.last or NO_READING
+    sizes = [
+        format(size, form)
+        for size, form in ((last.effect, "+.3g"), (last.relative_effect, "+.1%"))
+        if size == size
+    ]
+    words = f"In {verdicts.name_of(test)}, {verdicts.metric_of(test)} changed"
+    if sizes:
+        words += f" by {sizes[0]}" + "".join(f" ({size})" for size in sizes[1:])
+    if (ends := opened(test.interval)) is not None:
+        words += f", with the interval {ends[0]:+.3g} to {ends[1]:+.3g}"
+    return f"{words}."
 
 
 def _rounded(units: float) -> str:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from alphainvest.stream import Stream
 
 _FIRST_GUESS = 20_000.0
+_HIGHEST_POWER = 0.999
 _ROUNDS = 2
 """The level depends a little on the planned size, and the size on the level."""
 
@@ -48,18 +49,39 @@ def forecast(stream: "Stream", name: str, design: Design, wish: Wish) -> Forecas
     size = design.planned_size or max(_FIRST_GUESS, design.min_size or 0)
     for _ in range(1 if design.planned_size else _ROUNDS):
         test = _strictest(stream, name, replace(design, planned_size=size, planned_days=None))
-        size, effect = _sized(test, design, wish)
+        shift = _needed_shift(test, wish.power)
+        size, effect = _sized(test, shift, design, wish)
     assert test.level is not None
     total = math.ceil(size * _total_over_pair(design))
-    days = None if wish.daily_units is None else math.ceil(total / wish.daily_units)
-    days = days and max(days, math.ceil(design.min_days))
+    if_real, if_null = (total * _prospect(test, each).progress for each in (shift, 0.0))
+
+    def traffic(units: float) -> str:
+        days = _days(units, design, wish)
+        return f"{math.ceil(units):,} units" + ("" if days is None else f" ({days:,} days)")
+
     summary = (
-        f"Expect a level of {test.level:.2g}. A true effect of {effect:+.3g} then wins "
-        f"{wish.power:.0%} of the time with a planned size of {math.ceil(size):,}"
-        + (f" ({total:,} units in all arms)" if total != math.ceil(size) else "")
-        + ("." if days is None else f", which takes {days:,} days.")
+        f"Expect a level of {test.level:.2g}. With a planned size of {math.ceil(size):,}, a true "
+        f"effect of {effect:+.3g} wins {wish.power:.0%} of the time. In all arms, the plan "
+        f"is {traffic(total)}. Expect it to take {traffic(if_real)} if that effect is real, "
+        f"{traffic(if_null)} if there is none, and at most {traffic(total * design.longest)}."
     )
-    return Forecast(test.level, math.ceil(size), total, days, effect, wish.power, summary)
+    return Forecast(
+        level=test.level,
+        planned_size=math.ceil(size),
+        total_size=total,
+        expected_size=math.ceil(if_real),
+        longest_size=math.ceil(total * design.longest),
+        days=_days(total, design, wish),
+        effect=effect,
+        power=wish.power,
+        summary=summary,
+    )
+
+
+def _days(units: float, design: Design, wish: Wish) -> int | None:
+    if wish.daily_units is None:
+        return None
+    return math.ceil(max(units / wish.daily_units, design.min_days))
 
 
 def _strictest(stream: "Stream", name: str, design: Design) -> Test:
@@ -76,7 +98,7 @@ def _strictest(stream: "Stream", name: str, design: Design) -> Test:
     return test
 
 
-def _sized(test: Test, design: Design, wish: Wish) -> tuple[float, float]:
+def _sized(test: Test, shift: float, design: Design, wish: Wish) -> tuple[float, float]:
     """The planned size and the effect. Looks and stops change the size of a one-look test."""
     assert test.level is not None
     share = test.share or 0.5
@@ -88,29 +110,30 @@ def _sized(test: Test, design: Design, wish: Wish) -> tuple[float, float]:
         "alternative": "greater" if test.side > 0 else "less",
         "margin": test.margin,
     }
-    if wish.effect is not None:
-        one_look = ab.sample_size(test.level, effect=wish.effect, **question)
-        size: float = math.ceil(one_look * _inflation(test, wish.power))
-        return max(size, (design.min_size or 0) / design.longest, 4), wish.effect
-    assert design.planned_size is not None
-    ab.detectable_effect(test.level, size=design.planned_size, **question)  # checks the question
-    size = design.planned_size / _inflation(test, wish.power)
-    return design.planned_size, ab.detectable_effect(test.level, size=size, **question)
+    inflation = (shift / float(special.ndtri(wish.power) - special.ndtri(test.level))) ** 2
+    if design.planned_size is not None:
+        size = design.planned_size / inflation
+        return design.planned_size, ab.detectable_effect(test.level, size=size, **question)
+    assert wish.effect is not None
+    one_look = ab.sample_size(test.level, effect=wish.effect, **question)
+    smallest = max((design.min_size or 0) / design.longest, 4)
+    return max(math.ceil(one_look * inflation), smallest), wish.effect
 
 
-def _inflation(test: Test, power: float) -> float:
-    """The plan that has this power, as a multiple of the size of a test with one look."""
-    plan, level = test.plan, test.level
-    assert plan is not None
-    assert level is not None
-    prior = stopping.Prior(*test.prior or ())
-    plan = replace(plan, min_days=0.0)
+def _needed_shift(test: Test, power: float) -> float:
+    """The true gain that has this power, in standard errors at the planned size."""
+    if not (test.level or 0) < checked_number(power, "power") <= _HIGHEST_POWER:
+        raise InputError(
+            f"power is {power}; it must be above the level, and {_HIGHEST_POWER} at most"
+        )
+    return float(brentq(lambda shift: power - _prospect(test, shift).power, 0, 20, xtol=1e-3))
 
-    def shortfall(shift: float) -> float:
-        return power - stopping.prospect(plan, level, prior, shift).power
 
-    shift = brentq(shortfall, 0.0, 20.0, xtol=1e-3)
-    return float((shift / (special.ndtri(power) - special.ndtri(level))) ** 2)
+def _prospect(test: Test, shift: float) -> stopping.Prospect:
+    assert test.plan is not None
+    assert test.level is not None
+    plan = replace(test.plan, min_days=0.0)
+    return stopping.prospect(plan, test.level, stopping.Prior(*test.prior or ()), shift)
 
 
 def _total_over_pair(design: Design) -> float:
@@ -118,7 +141,6 @@ def _total_over_pair(design: Design) -> float:
     if not isinstance(design.split, Mapping):
         return (max(len(design.arms), 1) + 1) / 2
     control = design.split[design.control or "control"]
-    arms = [weight for arm, weight in design.split.items() if arm in design.arms]
-    return sum(design.split.values()) / (
-        control + min(arms or [sum(design.split.values()) - control])
-    )
+    total = sum(design.split.values())
+    smallest = min((design.split[arm] for arm in design.arms), default=total - control)
+    return total / (control + smallest)

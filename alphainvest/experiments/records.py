@@ -159,6 +159,8 @@ class Forecast:
         level: The lowest that any of its arms would get.
         planned_size: The units that an arm and its control need together.
         total_size: The same for all arms, with the control counted once.
+        expected_size: The units that all arms will take on average, if the effect is real.
+        longest_size: The most that they can take.
         days: How long the plan takes, if the daily traffic was given.
         effect: The true effect that wins with the chance `power`.
         summary: The same in a sentence.
@@ -167,6 +169,8 @@ class Forecast:
     level: float
     planned_size: int
     total_size: int
+    expected_size: int
+    longest_size: int
     days: int | None
     effect: float
     power: float

@@ -117,6 +117,8 @@ def summary_of(state: State) -> str:
     verdict, arms = advice(state), state.primaries
     if (winner := best_winner(state)) is not None:
         opening = f"Ship {shipped_arm(winner)}"
+        if winner.ranking and not best_arm(winner):
+            opening += " if you must choose now"
         arms = [winner, *(test for test in arms if test is not winner)]
     else:
         opening = verdict.capitalize()
@@ -156,11 +158,12 @@ def arm_in_words(test: Test, state: State) -> str:
 
 def _won(test: Test) -> str:
     if (ranking := test.ranking) is not None:
-        differ = f"the arms differ on {_metric(test)}"
+        differ = f"the arms differ on {metric_of(test)}"
         if best_arm(test):
             return f"{differ}, and {ranking.leader} is clearly the best"
         return (
-            f"{differ}; {ranking.leader} leads, but is not clearly better than {ranking.runner_up}"
+            f"{differ}, but no best arm is clear: {ranking.leader} leads, and "
+            f"{ranking.runner_up} may be as good"
         )
     if test.margin * test.side < 0:
         return (
@@ -172,7 +175,7 @@ def _won(test: Test) -> str:
 
 def _not_won(test: Test) -> str:
     if test.across:
-        return f"no arm clearly differs on {_metric(test)}"
+        return f"no arm clearly differs on {metric_of(test)}"
     if test.margin:
         return f"{name_of(test)} does not clear the margin of {test.margin:+g} on {change_of(test)}"
     return f"{name_of(test)} shows no clear gain on {change_of(test)}"
@@ -202,7 +205,8 @@ def name_of(test: Test) -> str:
     return "the experiment" if test.across else test.arm or "the treatment"
 
 
-def _metric(test: Test) -> str:
+def metric_of(test: Test) -> str:
+    """What a sentence calls a test's metric."""
     return test.metric if test.metric not in ("", "metric") else "the metric"
 
 
@@ -210,10 +214,10 @@ def change_of(test: Test) -> str:
     """The metric with its measured change, such as "orders (−28.0%)"."""
     last = test.last
     if last is not None and math.isfinite(last.relative_effect):
-        return f"{_metric(test)} ({last.relative_effect:+.1%})"
+        return f"{metric_of(test)} ({last.relative_effect:+.1%})"
     if last is not None and math.isfinite(last.effect):
-        return f"{_metric(test)} ({last.effect:+.3g})"
-    return _metric(test)
+        return f"{metric_of(test)} ({last.effect:+.3g})"
+    return metric_of(test)
 
 
 def _gain(test: Test) -> float:

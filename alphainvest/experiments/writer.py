@@ -17,6 +17,7 @@ from alphainvest.experiments.state import State, Test, loaded
 from alphainvest.experiments.steps import Ending, Step
 from alphainvest.inputs.values import check_name
 from alphainvest.records import Evidence
+from alphainvest.rules import Rule
 from alphainvest.stream.events import FINISH, START, load, on_side
 from alphainvest.stream.operations import Operation
 from alphainvest.stream.pending import PendingWrite
@@ -174,7 +175,10 @@ class Writer:
 
     def end(self, endings: Iterable[Ending]) -> None:
         """Queue endings, in the order in which they happened."""
+        can_retract = type(self.pending.rule).retract is not Rule.retract
         for ending in endings:
+            if ending.kind == "retract" and ending.test.outcome == "vetoed" and not can_retract:
+                continue  # the verdict changes, but this rule's reward cannot be taken back
             on_main = ending.test.role == "primary" and not ending.of_harm
             (self._main if on_main else self._side).append(ending)
 

@@ -86,12 +86,15 @@ def test_no_win_comes_without_its_guardrail(stream):
     assert experiment.look({"orders": gain, "paid": arms(10_000)}).verdict == "ship"
 
 
-def test_a_breach_after_an_early_win_takes_it_back(stream):
+@pytest.mark.parametrize(("rule", "rewards"), [("paced", 0), ("saffron", 1)])
+def test_a_breach_after_an_early_win_takes_it_back(rule, rewards):
+    stream = ai.open_stream("s", "sqlite://", rule)
     experiment = started(stream, guardrails=["paid"])
     experiment.look({"orders": arms(6000, B=0.14), "paid": arms(6000, B=0.095)})
     assert stream.status().discoveries == 1
     later = experiment.look({"orders": arms(18_000, B=0.14), "paid": arms(18_000, B=0.083)})
-    assert (later.verdict, stream.status().discoveries) == ("guardrail breached", 0)
+    assert (later.verdict, stream.status().discoveries) == ("guardrail breached", rewards)
+    assert stream.verify()
 
 
 @pytest.mark.parametrize(
@@ -219,6 +222,9 @@ def test_a_plan_stores_nothing_and_has_its_power(stream):
     assert stream.status().tests == 0
     assert forecast.total_size == pytest.approx(1.5 * forecast.planned_size, abs=2)
     assert forecast.days == np.ceil(forecast.total_size / 5000)
+    longer = experiment.plan(["B", "C"], effect=0.01, rate=0.1, longest=3)
+    assert longer.total_size < longer.expected_size < longer.longest_size == 3 * longer.total_size
+    assert forecast.expected_size < forecast.total_size
     verdict = experiment.start(["B", "C"], planned_size=forecast.planned_size)
     assert min(arm.level for arm in verdict.arms) == pytest.approx(forecast.level)
     one_look = 2 * (stats.norm.isf(forecast.level) + 0.8416) ** 2 * 2 * 0.105 * 0.895 / 0.01**2
