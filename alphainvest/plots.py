@@ -63,7 +63,7 @@ def levels(
     for chosen, colour, label in (
         (~found & ((p > usual) | harm), GREY, "No win"),
         (~found & (p <= usual) & ~harm, ORANGE, f"p ≤ {usual:g}, does not hold up"),
-        *([(found & harm, RED, "Harm")] if harm.any() else []),
+        *([(found & harm, RED, "Harm")] if (found & harm).any() else []),
         (found & ~harm, BLUE, "Win" if harm.any() else "Discovery"),
     ):
         x, y = line.x[chosen], np.maximum(p[chosen], floor)

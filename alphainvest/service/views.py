@@ -122,10 +122,9 @@ def test(workers: Workers, place: Place) -> Values:
         found = stream.history(1, search=decision.id, side=True)
     (row,), looks = answers.rows(found), stream.looks(decision.id)
     appraisal = workers.appraisals.of(stream)
-    estimates = appraisal.estimates_of([decision.id])
-    expected = parts.expected_columns(
-        estimates, estimates["chance_harm"] > estimates["chance_real"]
-    )
+    harmful = (decision.effect or 0) * (1 if row.get("higher_is_better") else -1) < 0
+    directed = row.get("higher_is_better") in (True, False)
+    expected = parts.expected_columns(appraisal.estimates_of([decision.id]), harmful and directed)
     return {
         "decision": decision,
         "row": row,

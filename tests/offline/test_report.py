@@ -215,6 +215,7 @@ def test_a_replay_is_shown_as_it_was_decided_but_never_in_part(tests):
         ([0.01, 0.02], {}, "offline BH finds 2. If your programme has a planned length"),
         ([0.5], {}, "p ≤ 0.05. This history is short, so its levels are low"),
         ([0.04], {"rule": "e-lond"}, "p-value E-value needed 1 does not hold up 0.04 374"),
+        ([0.5], {"rule": "cautious"}, "No context was given"),
         ([0.04], {"rule": "batch-bh"}, "p-value Level of its batch"),
         ([0.04], {"rule": "online-bh"}, "later tests can still turn it into a discovery"),
         ([0.04] * 60, {}, "Treat these results with care"),

@@ -72,6 +72,7 @@ def test_a_report_on_experiments_names_every_arm_with_its_outcome(stored):
     for test in decided.itertuples():
         assert re.search(rf"{test.id} ({test.outcome}|does not hold up) ", text), test
     assert "of the traffic saved" in text
+    assert "Experiments have a learner of their own" in text
 
 
 def test_lone_tests_count_and_a_retracted_one_does_not():

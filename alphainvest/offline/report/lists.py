@@ -97,7 +97,7 @@ class Lists:
             "p-value": _numbers(self._table.p_value[rows]),
             "E-value": [] if e_value is None else _numbers(e_value[rows]),
             **bar_column(self._decides_by, level.tolist()),
-            "Reason": _texts(tests.get("reason", ())),
+            "Reason": _texts(() if estimated else tests.get("reason", ())),
         }
         return Listing(without_blanks(columns), len(rows), int(chosen.sum()))
 
@@ -121,7 +121,11 @@ class Lists:
         groups = self._table.groups
         if groups is None:
             return Words()
-        return _texts([groups.values[code] if code >= 0 else None for code in groups.codes[rows]])
+        names = _texts([groups.values[code] if code >= 0 else None for code in groups.codes[rows]])
+        (ids,) = self._names(rows).values()
+        # An id such as experiment/metric/arm names its group already.
+        pairs = zip(ids, names, strict=True)
+        return Words("" if test.startswith(f"{name}/") else name for test, name in pairs)
 
     def _dates(self, tests: pd.DataFrame) -> list[str]:
         times = times_of(tests, "started_at") if self._dated and len(tests) else None
