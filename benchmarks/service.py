@@ -142,7 +142,7 @@ def tail(kind: str, server: Server, count: int) -> None:
         latencies = load(port_of(server), name, simulated(1000, count), clients)[1]
         median, slow, slowest = np.quantile(latencies, [0.5, 0.99, 1])
         job = f"99th percentile: {kind}, {clients} at once (max {slowest:.2g} s)"
-        harness.report(job, slow, "5 times the median", 5 * median, 1)
+        harness.report(job, slow, "3 times the median", 3 * median, 1)
 
 
 def dashboard(kind: str, server: Server, count: int) -> None:

@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 
 from alphainvest.errors import StorageError
 from alphainvest.service import dashboard, experiments, metrics, problems, routes, worth
+from alphainvest.service.fitter import Fitter
 from alphainvest.service.gate import Gate
 from alphainvest.service.settings import PREFIX, Settings
 from alphainvest.service.workers import AppWorkers, Workers
@@ -22,12 +23,17 @@ PUBLIC = frozenset({"/health", "/ready", "/openapi.json", *dashboard.PUBLIC})
 _operations = APIRouter(tags=["operate"])
 
 
-def create_app(settings: Settings | None = None) -> FastAPI:
-    """The service, by default with the environment's settings. It makes the tables if need be."""
+def create_app(settings: Settings | None = None, fitter: Fitter | None = None) -> FastAPI:
+    """The service. It makes the tables if need be.
+
+    Args:
+        settings: By default the environment's.
+        fitter: A process that fits the streams' models. Without one, a thread does.
+    """
     settings = settings or Settings.from_environment()
     database = Database(settings.storage, settings.timeout)
     database.prepare(True)
-    workers = Workers(database)
+    workers = Workers(database, fitter)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

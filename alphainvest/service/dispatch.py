@@ -77,8 +77,8 @@ def in_bundles(commit: Commit) -> Callable[[Endpoint], Endpoint]:
 class PlainRoute(APIRoute):
     """Calls an endpoint that takes any of `stream`, `workers`, and a model as `body` or `query`.
 
-    FastAPI still writes the OpenAPI document from the signature. Its own handler would cost as
-    much as the decision, parse large bodies on the event loop, and let one stream take all threads.
+    FastAPI still writes the OpenAPI document from the signature. Its own handler would add half to
+    a request's CPU time, parse large bodies on the event loop, and let one stream take all threads.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

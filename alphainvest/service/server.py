@@ -26,6 +26,7 @@ from alphainvest_storage.database import Database
 
 MIN_EXPOSED_TOKEN = 16
 _DRAIN_SECONDS = 60
+_WARM_UP_TESTS = 50  # enough to fit a model, and to have the rule compiled
 # Longer than the minute for which common load balancers keep a connection idle.
 _KEEP_ALIVE_SECONDS = 75
 
@@ -86,17 +87,21 @@ def serve(
 def warm_app() -> Any:
     """The application, in a process whose first requests will be as quick as its later ones."""
     from alphainvest.service.app import create_app
+    from alphainvest.service.fitter import Fitter
     from alphainvest.stream import open_stream
 
     # Importing torch takes seconds, for which a stream that is due a model would stand still.
     for module in ("ab", "context.fitting", "offline.report", "plots", "stream.from_table"):
         importlib.import_module(f"alphainvest.{module}")
     with open_stream("warm-up", "sqlite://") as scratch:
-        scratch.test("first", 0.5)
-    app = create_app()
+        for number in range(_WARM_UP_TESTS):
+            scratch.test(f"t{number}", 1 / (1 + number % 7) ** 5, {"x": number % 7})
+    gc.freeze()
+    settings = Settings.from_environment()
+    app = create_app(settings, Fitter.fork(settings))
     connections.most_connections()
     gc.freeze()
-    # A decision lets go of the interpreter at each query. Beside a long fit, chart or audit it
+    # A decision lets go of the interpreter at each query. Beside a long chart or audit it
     # would wait the default 5 ms each time to get it back.
     sys.setswitchinterval(0.0005)
     return app

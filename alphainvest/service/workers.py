@@ -12,6 +12,7 @@ from fastapi import Depends, Request
 from alphainvest.errors import AlphaInvestError, DatabaseError, NotFoundError, StreamGoneError
 from alphainvest.records import Status
 from alphainvest.service.appraisals import Appraisals
+from alphainvest.service.fitter import Fitter
 from alphainvest.service.queues import WorkQueue
 from alphainvest.stream import Stream, open_stream
 from alphainvest.stream.opening import open_to_write
@@ -30,7 +31,8 @@ _PROBE_SECONDS = 0.5
 class Workers:
     """Writes, reads and passes over a whole log have queues apart, so none holds up another."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, fitter: Fitter | None = None) -> None:
+        self._fitter = fitter
         self.database, self.appraisals = database, Appraisals()
         self.reads = WorkQueue(_READERS, database.timeout)
         self.audits = WorkQueue(_AUDITORS, database.timeout)
@@ -91,6 +93,7 @@ class Workers:
     def _open(self, name: str) -> Stream:
         stream = open_stream(name, self.database, create=False)
         stream.ledger.on_model_due = lambda: self._fitters.submit(_refit, stream)
+        stream.ledger.fit_elsewhere = self._fitter.fit if self._fitter else None
         return stream
 
 

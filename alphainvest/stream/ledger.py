@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import sqlalchemy as sa
 
+from alphainvest.engine.decider import FittedModel
 from alphainvest.errors import (
     AlphaInvestError,
     ConflictError,
@@ -73,12 +74,14 @@ class Ledger:
     Attributes:
         on_model_due: Called after a write that completes the next model's data. By default it
             fits that model at once, so that it is ready before another writer needs it.
+        fit_elsewhere: Asked first for the model that `refit` needs.
     """
 
     database: Database | Joined
     name: str
     _memory: _Memory
     on_model_due: Callable[[], Any] | None = None
+    fit_elsewhere: Callable[[PendingWrite], FittedModel | None] | None = None
     # By process, as a fork can copy a lock that another thread holds.
     _fitting: dict[int, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
 
@@ -188,12 +191,12 @@ class Ledger:
                 return True
             if learner is None or learner.refit(number).cutoff > now.tally.tests:
                 return False
-            models = now.models()
-            models.fit(number)
+            elsewhere = self.fit_elsewhere(now) if self.fit_elsewhere else None
+            fitted = elsewhere or now.fit_next_model()
 
             def store_if_first(pending: PendingWrite) -> None:
                 if (pending.tally.models, pending.settings) == (number, now.settings):
-                    pending.add_model(models.fitted[0])
+                    pending.add_model(fitted)
 
             self._commit_locked(store_if_first, may_fit=False)
             return True

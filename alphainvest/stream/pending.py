@@ -172,6 +172,12 @@ class PendingWrite:
         """Add an event about the stream itself, to be found under `note_step(kind, number)`."""
         return self._add_note(kind, note_step(kind, number), name, detail, data, None)
 
+    def fit_next_model(self) -> FittedModel:
+        """The model that follows the stored ones. The log must hold all its data."""
+        models = self.models()
+        models.fit(self.tally.models)
+        return models.fitted[0]
+
     def add_model(self, fitted: FittedModel) -> None:
         """Add the learner's next model."""
         detail: dict[str, Any] = {"number": self.tally.models}

@@ -11,9 +11,11 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -21,6 +23,8 @@ import alphainvest as ai
 from alphainvest_storage.database import Database
 from tests.postgres import PASSWORD, Postgres, free_port
 from tests.service.serving import TOKEN, TOKENS, Remote, Server, bearer, path, problem
+from tests.service.test_routes import simulated
+from tests.simulated import assert_replays
 
 DOCS = Path(__file__).parents[2] / "docs" / "service.md"
 
@@ -35,6 +39,12 @@ def metric(client, name, **labels):
     samples = [sample for family in families for sample in family.samples if sample.name == name]
     (value,) = [each.value for each in samples if labels.items() <= each.labels.items()]
     return value
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def wait_until(condition):
@@ -97,6 +107,24 @@ def test_workers_share_a_made_token_and_their_latencies_over_tls(tmp_path):
         server.client.close()  # asyncio would wait 30 s for an idle client to end its TLS session
         server.process.terminate()
         assert server.process.wait(60) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread fits")
+def test_a_second_process_fits_the_models_and_the_server_outlives_it(tmp_path):
+    with Server(tmp_path / "a.db") as server:
+        (fitter,) = psutil.Process(server.process.pid).children()
+        remote, tests = Remote(server, "s"), simulated(70)
+        assert not fitter.net_connections()
+        for test in tests[:30]:
+            remote.send("tests", **test)
+        assert fitter.io_counters().write_chars > 200  # it has answered with models
+        assert server.log() == ""
+        fitter.kill()
+        for test in tests[30:]:
+            remote.send("tests", **test)
+        assert "the server now fits them" in server.log()
+    with ai.open_stream("s", tmp_path / "a.db") as stream:
+        assert_replays(stream)
 
 
 def test_a_shutdown_finishes_the_requests_in_flight(tmp_path):
@@ -189,8 +217,10 @@ def test_two_servers_lose_and_repeat_nothing_when_one_is_killed(postgresql_serve
     with Server(postgresql_server.storage) as doomed, ThreadPoolExecutor(clients) as pool:
         done = pool.map(work, range(clients))
         wait_until(lambda: len(answers) >= clients * each // 3)
+        helpers = psutil.Process(doomed.process.pid).children()
         doomed.process.kill()
         list(done)
+    wait_until(lambda: not any(map(is_alive, helpers)))
     assert failures
     positions = sorted(answer["position"] for answer in answers.values())
     assert positions == list(range(1, clients * each + 1))
