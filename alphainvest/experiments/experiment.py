@@ -138,7 +138,7 @@ class Experiment:
 
     def verdict(self) -> Verdict:
         """Where the experiment stands, with each arm's effects and intervals."""
-        return verdict_of(self._state())
+        return verdict_of(find_state(self.stream.ledger.begin().snapshot, self.name))
 
     def path(self) -> list[Point]:
         """Every look, with the score that would have won and the one that would have stopped it."""
@@ -152,7 +152,7 @@ class Experiment:
         """
         from alphainvest.experiments.explaining import explain
 
-        return explain(self.stream, self._state(), stakes)
+        return explain(self.stream, self.name, stakes)
 
     def cancel(self, reason: str | None = None, *, arm: str | None = None) -> Verdict:
         """Withdraw an experiment that never launched, and get its stake back.
@@ -266,9 +266,6 @@ class Experiment:
             return _stored(writer, state, action, change(writer, state))
 
         return self.stream.ledger.write(work)
-
-    def _state(self) -> State:
-        return find_state(self.stream.ledger.begin().snapshot, self.name)
 
 
 def _started(writer: Writer, state: State, action: str, **more: Any) -> Verdict:

@@ -6,30 +6,32 @@ from scipy import special
 
 from alphainvest.experiments import scoring, verdicts
 from alphainvest.experiments.readings import NO_READING
-from alphainvest.experiments.state import State, Test, opened
+from alphainvest.experiments.state import Test, opened
+from alphainvest.experiments.writer import find_state
 from alphainvest.records import Explanation
 
 if TYPE_CHECKING:
-    from alphainvest.stream import Stream
+    from alphainvest.stream.reading import StreamReader
 
 _POWER_Z = 0.8416
 """A true score this far above the line crosses it 4 times in 5."""
 _HOPELESS_Z = 0.5
 
 
-def explain(stream: "Stream", state: State, stakes: bool) -> Explanation:
+def explain(stream: "StreamReader", name: str, stakes: bool) -> Explanation:
     """The verdict's reasons, arm by arm. With `stakes`, the rule's own account of each level."""
+    state = find_state(stream.ledger.begin().snapshot, name)
     lines = [verdicts.summary_of(state)]
     for primary, *rest in state.arms():
         lines += _arm(primary)
         lines += [_beside(test) for test in rest if test.last is not None]
     first = state.primaries[0]
     if first.level is not None and any(test.outcome != "win" for test in state.primaries):
-        guarantee = stream.status().guarantee
+        status = stream.status()
         lines.append(
-            f"The bar comes from the stream's target for false wins among all of its wins: "
-            f"{guarantee.controls} at {stream.alpha:.3g}. Where most ideas change nothing, testing "
-            f"each at {stream.alpha:.3g} would make far more than that share of the wins false."
+            "The bar comes from the stream's target for false wins among all of its wins: "
+            f"{status.guarantee.controls} at {status.alpha:.3g}. Where most ideas change nothing, "
+            f"testing each at {status.alpha:.3g} would make far more than that share of wins false."
         )
     if state.restated:
         lines.append(

@@ -279,7 +279,8 @@ def _settle_plan(
     elif size is None and days is None:
         raise InputError(
             f"experiment {shown(state.name)} has no plan, and a decision is for good; give "
-            f"{argument('planned_size')}, or {argument('ended', True)} if these are its last totals"
+            f"{argument('planned_size')}, or {argument(data.end_argument, True)} if these are its "
+            "last totals"
         )
     elif days is None:
         test.plan = state.design.plan(size)

@@ -110,6 +110,7 @@ class Data:
         end_day: The day on which it is to end, if the data say.
         origin: When it started, in days, if the data say.
         dated: Whether `origin` counts from 1970.
+        end_argument: What the caller's own interface calls `ended`, for messages.
     """
 
     series: list[Series]
@@ -119,6 +120,7 @@ class Data:
     end_day: float | None = None
     origin: float | None = None
     dated: bool = False
+    end_argument: str = "ended"
 
 
 def known(number: float | None) -> float | None:

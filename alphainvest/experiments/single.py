@@ -99,12 +99,18 @@ def _of_table(given: Any, state: State, control: str | None, day: float, final: 
     found = {each.name: each.data for each in sources.of_results(results)}
     if state.name in results.problems:
         raise InputError(results.problems[state.name])
+    if "metrics" in results.guesses and not (state.tests and state.primaries[0].metric):
+        raise InputError(
+            "a decision is for good, so first start the experiment with its primary metric "
+            f"(or else {results.guesses['metrics']})"
+        )
     if state.name not in found and list(found) != ["experiment"]:
         raise InputError(
             f"the table has no experiment {shown(state.name)}, only {listed([*found])}"
         )
     data = found.get(state.name) or found["experiment"]
     data.ended |= final
+    data.end_argument = "final"
     if len({series.metric for series in data.series}) == 1 and not _names_metric(state, data):
         for series in data.series:
             series.metric = UNNAMED

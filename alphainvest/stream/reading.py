@@ -58,12 +58,12 @@ class StreamReader:
         """Why a test got its level. Print the answer to have it in words.
 
         Args:
-            id: The test.
+            id: The test. For an experiment's name, the answer is that of `Experiment.explain`.
 
         >>> stream.explain("exp-2").factors["position"]
         2
         """
-        return queries.explain(self.ledger.begin(), id)
+        return routing.explain(self, id)
 
     def features(self) -> dict[str, float]:
         """How useful the learner finds each context key, most useful first.

@@ -6,7 +6,9 @@ This is the only place where a stream reaches up to that package, and it does so
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from alphainvest.records import Decision, Evidence, Ticket
+from alphainvest.errors import NotFoundError
+from alphainvest.inputs.values import check_name
+from alphainvest.records import Decision, Evidence, Explanation, Ticket
 from alphainvest.stream import events, queries
 from alphainvest.stream.operations import Operation, Operations
 from alphainvest.stream.pending import PendingWrite
@@ -100,6 +102,19 @@ def looks(now: PendingWrite, test: Any) -> list[dict[str, Any]]:
     from alphainvest.experiments import tickets
 
     return tickets.looks_at(now, queries.find_test(now, test).opening.test_id)
+
+
+def explain(stream: "StreamReader", test: Any) -> Explanation:
+    """Why a test got its level, or why an experiment has its verdict."""
+    now = stream.ledger.begin()
+    try:
+        return queries.explain(now, test)
+    except NotFoundError:
+        if not now.snapshot.experiments([check_name(test)]):
+            raise
+    from alphainvest.experiments import explaining
+
+    return explaining.explain(stream, check_name(test), stakes=False)
 
 
 def verify_experiments(now: PendingWrite) -> None:

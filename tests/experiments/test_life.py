@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import alphainvest as ai
+from tests.ab.simulated import users
 from tests.experiments.simulated import arms
 
 
@@ -240,6 +241,7 @@ def test_explain_says_why_a_small_p_value_is_no_win(stream):
     assert "(two-sided, 0.01)" in words
     assert "times as many as it has" in words
     assert "stake" not in words
+    assert str(stream.explain("x")) == words
     assert "stake" in str(experiment.explain(stakes=True))
 
 
@@ -282,3 +284,14 @@ def test_pooled_streams_add_their_allowances(stream):
     assert (pool.wins, pool.guarantee.bound.allowance) == (2, 2)
     with pytest.raises(ai.InputError, match="named twice"):
         ai.experiments.pooled([stream, stream])
+
+
+def test_a_look_at_a_table_of_units_needs_the_primary_metric(stream):
+    table = users(np.random.default_rng(1))[["variant", "sessions", "orders"]]
+    experiment = stream.experiment("x")
+    with pytest.raises(ai.InputError, match="with its primary metric"):
+        experiment.look(table)
+    experiment.start(metric="orders", guardrails=["sessions"])
+    verdict = experiment.look(table)
+    assert (verdict.arms[0].metric, verdict.units) == ("orders", len(table))
+    assert verdict.guardrails[0].outcome == "clear"
