@@ -158,7 +158,7 @@ class Contextual(Learning):
         2: make_loop(_start, _finish, abandon),
     }
     paces = (
-        Pace(head_start=380, surplus=0.35, steady=0.8, even=3.5, fastest=100, busy=2, crowding=0.8),
+        Pace(head_start=380, surplus=0.35, steady=0.8, even=3.5, fastest=20, busy=2, crowding=0.8),
         Pace(head_start=350, surplus=0.45, steady=4.2, even=1.5, fastest=80, busy=1.1, cold=2.7),
     )
 

@@ -60,7 +60,7 @@ def test_streams_with_one_seed_do_not_share_their_coins():
 
 def test_a_run_of_losses_does_not_ruin_a_stream_that_looks_promising():
     tests, _, _ = drive(Contextual(), np.full(5000, 0.9), cap=0.05, chance=0.1, usual_level=0.02)
-    assert tests.level[-1] > 1e-9
+    assert tests.level[-1] > 1e-8
 
 
 def test_open_tests_raise_the_chance_but_not_past_the_window():
