@@ -1,11 +1,10 @@
 """The JSON routes: one call to the library each."""
 
+import gzip
 import inspect
-import shutil
 import tempfile
 from collections.abc import Iterator
 from datetime import timedelta
-from pathlib import Path
 from typing import IO, Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -18,13 +17,14 @@ from alphainvest.records import Decision, Explanation, Status, Ticket
 from alphainvest.service import answers, requests
 from alphainvest.service.dispatch import AUDIT, BULK, Opened, PlainRoute, in_bundles
 from alphainvest.service.workers import AppWorkers
-from alphainvest.stream import Stream, list_streams, open_stream
+from alphainvest.stream import Stream, list_streams, open_stream, transfer
 from alphainvest.wording import shown
 
 router = APIRouter(route_class=PlainRoute)
 
 _ONE = "/streams/{name:text}"
 _DECIDE, _ADJUST, _READ = "decide", "adjust", "read"
+_EXPORT_BYTES_IN_MEMORY = 2**28
 _NOT_OPTIONS = {*inspect.signature(open_stream).parameters, "policy", "self"}
 """These could name a file, a database or code."""
 
@@ -219,12 +219,11 @@ def verify(stream: Opened) -> Any:
 )
 def export(stream: Opened) -> Response:
     """The whole stream, models included, for `alphainvest import`. Save it as NAME.jsonl.gz."""
-    # The copy has no name, so it is gone when it closes, even if the client leaves halfway.
-    copy = tempfile.TemporaryFile()  # noqa: SIM115
-    with tempfile.TemporaryDirectory() as folder:
-        stream.export(path := Path(folder, "stream.jsonl.gz"))
-        with path.open("rb") as file:
-            shutil.copyfileobj(file, copy)
+    # All but a very long stream stay in memory, as the disk may be full. A copy on disk has no
+    # name, so it is gone when it closes, even if the client leaves halfway.
+    copy = tempfile.SpooledTemporaryFile(_EXPORT_BYTES_IN_MEMORY)  # noqa: SIM115
+    with gzip.GzipFile(fileobj=copy, mode="wb", compresslevel=1) as zipped:
+        transfer.write_lines(stream.ledger.begin().snapshot, zipped.write)
     size = {"Content-Length": str(copy.tell())}
     return StreamingResponse(_chunks(copy), headers=size, media_type="application/gzip")
 

@@ -5,7 +5,7 @@ import gzip
 import itertools
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
@@ -34,15 +34,22 @@ def write_export(snapshot: Snapshot, path: File, progress: Progress | None = Non
     """Write the stream. The file appears whole or not at all, and only if the chain is unbroken."""
     from alphainvest.tables import atomic_path
 
+    with atomic_path(Path(path)) as draft, _open(draft, "wb", _zipped(path)) as file:
+        write_lines(snapshot, file.write, progress)
+
+
+def write_lines(
+    snapshot: Snapshot, write: Callable[[bytes], object], progress: Progress | None = None
+) -> None:
+    """Hand an export's lines to `write`, a page at a time."""
     head = snapshot.head
     header = {"format": _FORMAT, "version": _VERSION} | head._asdict()
     del header["id"], header["origin"]
-    with atomic_path(Path(path)) as draft, _open(draft, "wb", _zipped(path)) as file:
-        file.write(_line(header))
-        for page in chained_pages(snapshot):
-            file.write(b"".join(_line(event._asdict()) for event in page))
-            if progress and page:
-                progress(page[-1].seq, head.seq)
+    write(_line(header))
+    for page in chained_pages(snapshot):
+        write(b"".join(_line(event._asdict()) for event in page))
+        if progress and page:
+            progress(page[-1].seq, head.seq)
 
 
 @contextmanager

@@ -6,7 +6,8 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import closing, nullcontext
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -63,6 +64,7 @@ class Database:
         self._kind = _kind_of(storage.dialect)
         self._file = addresses.sqlite_file(storage.url)
         self._ready = False
+        self._stand_in: _StandIn | None = None
         forking.watch(storage)
 
     def __repr__(self) -> str:
@@ -76,15 +78,27 @@ class Database:
     def prepare(self, create: bool) -> bool:
         """Migrate the tables if need be; make them only if `create`. True if they now exist."""
         if not self._ready and (create or self._file is None or self._file.exists()):
-            self._ready = _prepare(self, create)
+            found = self._retry(migrations.revision, writes=False)
+            if found is None and create:
+                self._retry(migrations.upgrade, writes=True)
+            elif found not in (None, REVISION):
+                self._migrate()
+            self._ready = create or found is not None
         return self._ready
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
         """Run work that changes nothing."""
+        if self._stand_in and self._file and self._stand_in.marks != wal.marks(self._file):
+            self._migrate()
+        if stand_in := self._stand_in:
+            return stand_in.database.read(work)
         return self._retry(work, writes=False)
 
     def write(self, work: Callable[[sa.Connection], T]) -> T:
         """Run work in a transaction, and return its result once that is committed."""
+        if self._stand_in:
+            self._retry(migrations.upgrade, writes=True)
+            self._stand_in = None
         return self._retry(work, writes=True)
 
     def close(self) -> None:
@@ -93,6 +107,22 @@ class Database:
             with forks.postponed():
                 self.engine.dispose()
             self._ready = False
+
+    def _migrate(self) -> None:
+        """Upgrade an earlier release's tables, or else those of a copy that is only read."""
+        try:
+            self._retry(migrations.upgrade, writes=True)
+            self._stand_in = None
+        except DatabaseError as error:
+            if self._file is None:
+                raise DatabaseError(
+                    f"{error}. Its tables are from an earlier release; "
+                    "open it once with the right to change them"
+                ) from None
+            marks, copy = wal.marks(self._file), Database("sqlite://")
+            self._retry(lambda source: copy.read(partial(sqlite.copy, source)), writes=False)
+            copy.prepare(create=True)
+            self._stand_in = _StandIn(copy, marks)
 
     def _retry(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         began, pause, first_failure = time.monotonic(), 0.01, None
@@ -161,6 +191,13 @@ class Database:
         return sa.Connection(self.engine, stand_in.connect(), _has_events=False)
 
 
+class _StandIn(NamedTuple):
+    """An upgraded copy in memory of a file that is read-only or on a full disk, as it last was."""
+
+    database: Database
+    marks: wal.Marks
+
+
 class Joined:
     """Runs work in the caller's transaction: nothing is committed, and nothing tried again."""
 
@@ -177,7 +214,12 @@ class Joined:
 
     def prepare(self, create: bool) -> bool:
         """Migrate the tables if need be; make them only if `create`. True if they now exist."""
-        return _prepare(self, create)
+        found = self.read(migrations.revision)
+        if found is None and not create:
+            return False
+        if found != REVISION:
+            self.write(migrations.upgrade)
+        return True
 
     def read(self, work: Callable[[sa.Connection], T]) -> T:
         """Run work that changes nothing. It sees the transaction's own rows."""
@@ -214,12 +256,3 @@ def _kind_of(dialect: sa.Dialect) -> Any:
     if dialect.name not in _KINDS:
         raise InputError(f"storage is a {dialect.name} database; use SQLite or PostgreSQL")
     return _KINDS[dialect.name]
-
-
-def _prepare(database: Database | Joined, create: bool) -> bool:
-    found = database.read(migrations.revision)
-    if found is None and not create:
-        return False
-    if found != REVISION:
-        database.write(migrations.upgrade)
-    return True

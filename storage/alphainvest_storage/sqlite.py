@@ -46,6 +46,12 @@ def joined(connection: sa.Connection, writes: bool) -> Iterator[None]:
     yield
 
 
+def copy(source: sa.Connection, target: sa.Connection) -> None:
+    """Replace one database with another."""
+    driver: Any = source.connection.driver_connection
+    driver.backup(target.connection.driver_connection)
+
+
 def in_transaction(driver: Any) -> bool:
     """Whether the connection has a transaction open."""
     return bool(driver.in_transaction)

@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
@@ -127,8 +127,8 @@ def cannot_open_log(error: Exception) -> bool:
 def read_without_index(file: Path, work: Callable[[sa.Connection], T]) -> T:
     """Run work that changes nothing, without the shared file that indexes the log."""
     file = file.resolve()
-    before = _marks(file)
-    whole = not any(before[1:])
+    before = marks(file)
+    whole = not (before.log_bytes or before.journal_bytes)
 
     def connect() -> sqlite3.Connection:
         if whole:
@@ -141,11 +141,23 @@ def read_without_index(file: Path, work: Callable[[sa.Connection], T]) -> T:
     with engine.connect() as connection:
         result = work(connection)
     # An immutable file is read with no lock, and a writer with more room or rights may have come.
-    if whole and _marks(file) != before:
+    if whole and marks(file) != before:
         raise StorageError(f"{file} changed while it was read; send the same request again")
     return result
 
 
-def _marks(file: Path) -> tuple[int, int, int]:
-    """When the database last changed, and the sizes of the files that may hold changes to it."""
-    return file.stat().st_mtime_ns, _size(Path(f"{file}-wal")), _size(Path(f"{file}-journal"))
+class Marks(NamedTuple):
+    """What shows that a database has changed: its own time, and the files that hold changes."""
+
+    changed: int
+    log_bytes: int
+    journal_bytes: int
+    log_changed: int
+
+
+def marks(file: Path) -> Marks:
+    """The database's marks as they are now."""
+    log, log_changed = Path(f"{file}-wal"), 0
+    with suppress(OSError):
+        log_changed = log.stat().st_mtime_ns if _size(log) else 0
+    return Marks(file.stat().st_mtime_ns, _size(log), _size(Path(f"{file}-journal")), log_changed)

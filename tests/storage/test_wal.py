@@ -1,11 +1,13 @@
 """SQLite's write-ahead log on versions with the WAL-reset bug, and on a full disk."""
 
+import gzip
 import os
 import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -119,6 +121,28 @@ def test_a_command_reads_when_the_compilers_cache_is_on_the_full_disk_too(small_
         text=True,
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("fault", ["full", "read-only"])
+def test_an_earlier_releases_file_is_read_where_it_cannot_be_upgraded(small_disk, fault):
+    released = Path(__file__).parents[1] / "stream" / "stored" / "format-1.db.gz"
+    file, upgraded = small_disk / "a.db", small_disk.parent / "b.db"
+    for each in (file, upgraded):
+        each.write_bytes(gzip.decompress(released.read_bytes()))
+    if fault == "full":
+        fill(small_disk)
+    else:
+        subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
+    name = ai.list_streams(upgraded)[0]
+    with ai.open_stream(name, file) as stream:
+        assert stream.history()["id"].tolist() == stored_ids(upgraded, name)
+        stream.export(small_disk.parent / "s.jsonl")
+        with pytest.raises(ai.StorageError):
+            stream.test("one more", 0.5)
+        subprocess.run(["mount", "-o", "remount,rw,size=8m", small_disk], check=True)
+        stream.close()
+        stream.test("one more", 0.5)
+    assert stored_ids(file, name)[-1] == "one more"
 
 
 def test_a_read_only_disk_is_read(small_disk):
