@@ -6,13 +6,20 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from alphainvest import experiments
-from alphainvest.errors import InputError
 from alphainvest.experiments import Experiment, Forecast, Page, Point, Pool, Verdict
 from alphainvest.inputs.values import check_exact_name
 from alphainvest.records import Explanation, Guarantee
 from alphainvest.service import answers
 from alphainvest.service.dispatch import BULK, Opened, PlainRoute
-from alphainvest.service.requests import MAX_PAGE, Body, Context, Name, Parameters, Trust
+from alphainvest.service.requests import (
+    MAX_PAGE,
+    Body,
+    Context,
+    Name,
+    Parameters,
+    Trust,
+    WithContext,
+)
 from alphainvest.service.workers import AppWorkers
 
 router = APIRouter(route_class=PlainRoute)
@@ -173,11 +180,10 @@ class Why(Which):
     stakes: bool = Field(False, description="Also give the rule's arithmetic.")
 
 
-class Filter(Parameters):
+class Filter(WithContext):
     """Which experiments."""
 
     verdict: str | None = None
-    context: str = Field("", description="KEY=VALUE, such as team=cart.")
     since: str | None = Field(None, description="Only those that started then or later.")
     until: str | None = None
     matching: str | None = Field(None, description="Only names that hold this text.")
@@ -266,10 +272,7 @@ def path(stream: Opened, query: Annotated[Which, Query()]) -> list[Point]:
 @router.get(f"{_ONE}s", tags=_TAGS)
 def list_experiments(stream: Opened, query: Annotated[Filter, Query()]) -> Page:
     """A stream's experiments with their verdicts, newest first."""
-    key, equals, value = query.context.partition("=")
-    if key and not equals:
-        raise InputError("context has no value; write it as KEY=VALUE")
-    wanted: dict[str, Any] = dict(query) | {"context": {key: value} if key else None}
+    wanted: dict[str, Any] = dict(query) | {"context": query.facts()}
     return experiments.page(stream, **wanted)
 
 

@@ -291,7 +291,20 @@ class StreamPage(Parameters):
     search: str = Field("", description="Only names that hold this text, in any letter case.")
 
 
-class HistoryPage(Parameters):
+class WithContext(Parameters):
+    """A query that can ask for facts."""
+
+    context: list[str] = Field([], description="KEY=VALUE, such as team=cart. It may be repeated.")
+
+    def facts(self) -> dict[str, str]:
+        """The context that the tests must have."""
+        pairs = [each.partition("=") for each in self.context]
+        if not all(equals for _, equals, _ in pairs):
+            raise InputError("context has no value; write it as KEY=VALUE")
+        return {key: value for key, _, value in pairs}
+
+
+class HistoryPage(WithContext):
     """Which tests."""
 
     limit: int = Field(100, ge=1, le=MAX_PAGE)
@@ -300,17 +313,9 @@ class HistoryPage(Parameters):
     search: str = Field("", description="Only ids that start with this text, in order of id.")
     matching: str | None = Field(None, description="Only ids that hold this text, in any case.")
     outcome: str | None = Field(None, description="discovery, no discovery, or a status.")
-    context: list[str] = Field([], description="KEY=VALUE, such as team=cart. It may be repeated.")
     since: str | None = Field(None, description="Only tests that started at this time or later.")
     until: str | None = Field(None, description="Only tests that started before this time.")
     side: bool = Field(False, description="List the side account: harms and other metrics.")
-
-    def facts(self) -> dict[str, str]:
-        """The context that the tests must have."""
-        pairs = [each.partition("=") for each in self.context]
-        if not all(equals for _, equals, _ in pairs):
-            raise InputError("context has no value; write it as KEY=VALUE")
-        return {key: value for key, _, value in pairs}
 
 
 class RunningPage(Parameters):
