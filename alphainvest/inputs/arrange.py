@@ -1,6 +1,9 @@
 """A user's table with the columns that play a role under their roles' names.
 
 Arranging an arranged table again changes nothing, so a reader's result can go to any call.
+
+A *heading* is the user's name for a column. It is typed as text here, as in `tables.columns`,
+though a frame's may be any label, such as 0.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,9 +71,22 @@ class Layout:
 
 
 def arrange(
-    table: pd.DataFrame, context: Any, by: Any, reading: Reading, trust_context: bool
+    table: pd.DataFrame, context: object, by: str | None, reading: Reading, trust_context: bool
 ) -> tuple[pd.DataFrame, Layout]:
-    """The table with its roles' columns read and renamed, and its other columns kept."""
+    """The table with its roles' columns read and renamed, and its other columns kept.
+
+    Args:
+        table: The user's table, which is not changed.
+        context: The names of the columns that a learner may use.
+        by: The name of the column that tells several streams apart.
+        reading: What the user says about the columns.
+        trust_context: Take a file's context cells as they are, even those that look like slips.
+
+    >>> table = pd.DataFrame({"P-Value": [0.2], "Team": ["search"]})
+    >>> frame, layout = arrange(table, ["team"], None, Reading(), trust_context=False)
+    >>> list(frame), layout.headings
+    (['p_value', 'team'], {'p_value': 'P-Value', 'team': 'Team'})
+    """
     plan = _Plan(table, reading)
     facts = {name: _context_source(table, name) for name in _context_names(context)}
     by_column = None if by is None else find_column(table, by)
@@ -88,12 +104,13 @@ def arrange(
 
 
 class _Plan:
-    """What the arranged frame will hold.
+    """What the arranged frame will hold. The `add_` methods fill it in, and `assemble` builds it.
 
     Attributes:
+        ignored: The user's columns that are to play no role.
+        id_parts: The user's columns that make up the id.
         sources: For each column that is in use, the user's column that it comes from.
         changed: The cells of the columns that had to be read, joined or rescaled.
-        id_parts: The user's columns that make up the id.
     """
 
     def __init__(self, table: pd.DataFrame, reading: Reading) -> None:
@@ -104,8 +121,10 @@ class _Plan:
         self.sources: dict[Any, Any] = {}
         self.changed: Columns = {}
 
-    def add_roles(self, context: list[Any], by: Any) -> None:
-        table, reading = self.table, self.reading
+    def add_roles(self, context: list[Any], by: str | None) -> None:
+        """Find each role's column and read its cells, given the columns of the context and `by`."""
+        table = self.table
+        reading = self.reading
         named = {role: find_column(table, name) for role, name in reading.named.items()}
         if self.id_parts:
             named["id"] = self.id_parts[0]
@@ -126,7 +145,7 @@ class _Plan:
             del found["p_value"]  # Its heading would mislead, so it stays beside the new column.
         self.sources |= found
 
-    def add_experiment(self, by: Any) -> Any:
+    def add_experiment(self, by: str | None) -> Any:
         """The column whose rows share data; None if the table says itself which tests do."""
         if self.sources.keys() & {"group", "batch", "decision_time", "lag"}:
             return None
@@ -140,7 +159,12 @@ class _Plan:
         return "experiment"
 
     def add_context(self, facts: dict[Any, Any], trusted: bool) -> dict[str, Any]:
-        """The column of each context key."""
+        """Keep the context's columns, and return the one that will hold each key.
+
+        Args:
+            facts: For each name that the user asked for, the table's column.
+            trusted: The `trust_context` of `arrange`.
+        """
         check_key_count(len(facts))
         labels = self._find(self.reading.text_columns)
         keys = {}
@@ -154,35 +178,47 @@ class _Plan:
                 self.changed[column] = read_context(cells, self.reading.day_first, trusted)
         return keys
 
-    def add_column(self, name: Any) -> Any:
+    def add_column(self, name: str) -> Any:
         """Keep a loosely named column under that name, or one like it, which is returned."""
         column = _spare(name)
         self.sources.setdefault(column, find_column(self.table, name))
         return column
 
     def assemble(self) -> tuple[pd.DataFrame, dict[Any, Any]]:
-        """The frame, and the user's own name for each column that was renamed."""
-        names: dict[Any, list[Any]] = {heading: [] for heading in self.table.columns}
-        for name, heading in self.sources.items():
-            names[heading].append(name)
+        """The frame, and the user's own name for each column that was renamed.
+
+        No cells are copied, and a table that needs no change is returned itself.
+        """
+        names = self._new_names()
         headings = {}
         for heading, new_names in names.items():
-            if not new_names:
-                new_names.append(self._idle_name(heading))
             if heading not in new_names:
                 headings[new_names[0]] = heading
-        has_copies = sum(map(len, names.values())) > len(names)
+        has_copies = any(len(new_names) > 1 for new_names in names.values())
         if not (self.changed or headings or has_copies):
             return self.table, headings
 
-        columns = {name: cells for name, cells in self.changed.items() if name not in self.sources}
+        # Columns that were made here, such as a joined id, come first.
+        arrays = {}
+        for name, cells in self.changed.items():
+            if name not in self.sources:
+                arrays[name] = cells.array
         for heading, new_names in names.items():
             for name in new_names:
-                columns[name] = self.changed.get(name, self.table[heading])
-        arrays = {name: cells.array for name, cells in columns.items()}
+                arrays[name] = self.changed.get(name, self.table[heading]).array
         return pd.DataFrame(arrays, self.table.index, copy=False), headings
 
-    def _idle_name(self, heading: Any) -> Any:
+    def _new_names(self) -> dict[str, list[str]]:
+        """What each of the user's columns will be called: one name for each use, or an idle one."""
+        names: dict[str, list[str]] = {heading: [] for heading in self.table.columns}
+        for name, heading in self.sources.items():
+            names[heading].append(name)
+        for heading, new_names in names.items():
+            if not new_names:
+                new_names.append(self._idle_name(heading))
+        return names
+
+    def _idle_name(self, heading: str) -> Any:
         """A name under which a column that plays no role will go on playing none."""
         name = _spare(heading)
         if heading in self.ignored and roles.suggests_role(heading):
@@ -191,7 +227,8 @@ class _Plan:
             name = f"{name}_input"
         return name
 
-    def _is_taken(self, name: Any, heading: Any) -> bool:
+    def _is_taken(self, name: str, heading: str) -> bool:
+        """Whether a column other than `heading` has this name, or will have it."""
         if name in self.sources or name in self.changed:
             return True
         return name != heading and name in self.table
@@ -200,7 +237,8 @@ class _Plan:
         return [find_column(self.table, name) for name in names]
 
 
-def _context_names(context: Any) -> list[Any]:
+def _context_names(context: object) -> list[Any]:
+    """The user's `context`, which may be one name, several or None, as a list."""
     if context is None:
         return []
     if isinstance(context, str):
@@ -210,7 +248,7 @@ def _context_names(context: Any) -> list[Any]:
     return list(context)
 
 
-def _context_source(table: pd.DataFrame, name: Any) -> Any:
+def _context_source(table: pd.DataFrame, name: object) -> str:
     """The column that holds a context key, which a stream's history may have marked."""
     if not isinstance(name, str | int | np.integer):
         raise no_column(name, list(table))
@@ -220,7 +258,7 @@ def _context_source(table: pd.DataFrame, name: Any) -> Any:
     return find_column(table, name)  # type: ignore[arg-type]
 
 
-def _context_name(name: Any, source: Any, ignored: list[Any]) -> Any:
+def _context_name(name: str, source: str, ignored: list[Any]) -> Any:
     """The column that will hold a context key: a marked one, if its name would give it a role."""
     if str(source).startswith(CONTEXT_PREFIX):
         return source
@@ -229,16 +267,17 @@ def _context_name(name: Any, source: Any, ignored: list[Any]) -> Any:
     return name
 
 
-def _is_reserved(name: Any) -> bool:
+def _is_reserved(name: object) -> bool:
+    """Whether a role or a result column has exactly this name."""
     return name in roles.NAMES or name in RESULTS
 
 
-def _spare(name: Any) -> Any:
+def _spare(name: str) -> Any:
     """A name that will not be taken for a role's."""
     return f"{name}_input" if name in roles.NAMES else name
 
 
-def _names_experiments(table: pd.DataFrame, found: dict[str, Any], by: Any) -> bool:
+def _names_experiments(table: pd.DataFrame, found: dict[str, Any], by: str | None) -> bool:
     """Whether the column that looks like the id has one value for several of a stream's tests."""
     column = found["id"]
     if column_key(column) == "id" or column == ROW_NAMES:
@@ -256,7 +295,15 @@ def _names_experiments(table: pd.DataFrame, found: dict[str, Any], by: Any) -> b
 
 
 def _experiment_column(table: pd.DataFrame, id_parts: list[Any], taken: list[Any]) -> Any:
-    """The column that says which experiment each test belongs to; None if there is none."""
+    """The column that says which experiment each test belongs to; None if there is none.
+
+    It has one of the usual names, or else it is what remains of the id without the metric and arm.
+
+    Args:
+        table: The user's table.
+        id_parts: The columns that make up the id.
+        taken: Columns that cannot be it.
+    """
     columns = {column_key(name): name for name in table.columns if name not in taken}
     for key in map(column_key, roles.EXPERIMENTS):
         if key in columns:
@@ -264,10 +311,13 @@ def _experiment_column(table: pd.DataFrame, id_parts: list[Any], taken: list[Any
     parts = matching_columns(table.columns, roles.PARTS)
     others = [name for name in id_parts if name not in parts and name not in taken]
     is_named_with_parts = len(others) < len(id_parts) or len(id_parts) == 1
-    return others[0] if len(others) == 1 and parts and is_named_with_parts else None
+    if len(others) == 1 and parts and is_named_with_parts:
+        return others[0]
+    return None
 
 
 def _joined(table: pd.DataFrame, names: list[Any]) -> "pd.Series[Any]":
+    """An id made of several columns, such as "checkout/revenue"; missing if any part is."""
     parts = [series_text(table[name]).to_pandas().astype("string") for name in names]
     joined: pd.Series[Any] = parts[0].str.cat(parts[1:], sep="/")
     return joined.set_axis(table.index)

@@ -19,7 +19,13 @@ _PLAIN_NUMBER = r"^[-+]?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?$"
 def read_context(
     column: "pd.Series[Any]", day_first: bool | None, trusted: bool
 ) -> "pd.Series[Any]":
-    """Numbers, booleans, times or labels. Unless `trusted`, likely slips raise an error."""
+    """A context column of a file as numbers, booleans, times or labels.
+
+    Args:
+        column: The cells. If they are not text, they are returned as they are.
+        day_first: Whether 01/02/2024 is in February, if no other date shows it.
+        trusted: Accept a few words among numbers, which would otherwise be refused as slips.
+    """
     if not pd.api.types.is_string_dtype(column.dtype):
         return column
     text = values.series_text(column)
@@ -36,7 +42,9 @@ def read_context(
         if not trusted:
             way_out = argument("trust", "context")
             raise InputError(f"{error}, or {way_out} to take each cell as it is") from None
-    return column if column.dtype == float else _cell_by_cell(column, text, distinct)
+    if column.dtype == float:
+        return column
+    return _cell_by_cell(column, text, distinct)
 
 
 def _cell_by_cell(column: "pd.Series[Any]", text: Column, distinct: Column) -> "pd.Series[Any]":
@@ -47,15 +55,18 @@ def _cell_by_cell(column: "pd.Series[Any]", text: Column, distinct: Column) -> "
     )
     if not pc.any(typed).as_py():
         return column
-    booleans = {"true": True, "false": False}
     labels = values.without_missing(distinct).to_pylist()
     cells = [
-        label
-        if not is_typed
-        else booleans[word]
-        if (word := label.lower()) in booleans
-        else float(label)
+        _number_or_boolean(label) if is_typed else label
         for label, is_typed in zip(labels, typed.to_pylist(), strict=True)
     ]
+    by_code = np.array([*cells, None], object)
     codes = pc.index_in(text, distinct).fill_null(-1).to_numpy()
-    return pd.Series(np.array([*cells, None], object)[codes], column.index, name=column.name)
+    return pd.Series(by_code[codes], column.index, name=column.name)
+
+
+def _number_or_boolean(label: str) -> float | bool:
+    word = label.lower()
+    if word in ("true", "false"):
+        return word == "true"
+    return float(label)

@@ -1,4 +1,10 @@
-"""Refuse context that is plainly the outcome, or plainly misspelt."""
+"""Refuse context that is plainly the outcome, or plainly misspelt.
+
+A learner gives higher levels where the context promises a discovery. That is valid only if the
+context says nothing of a null test's p-value, so a column worked out from the test's own data,
+such as its z-score, would void the guarantee. Each sign of that returns words for the error, or
+None if it does not show.
+"""
 
 import math
 import unicodedata
@@ -6,8 +12,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from alphainvest.errors import InputError
+from alphainvest.inputs.cells import ContextColumn
 from alphainvest.inputs.names import CONTEXT_PREFIX, OUTCOMES
 from alphainvest.inputs.sortedness import MIN_DISTINCT, is_middling
 from alphainvest.rules.events import Bools, Floats, Ints
@@ -50,7 +58,7 @@ def refuse_outcome(table: "TestTable") -> None:
             )
 
 
-def _as_numbers(cells: Any, rows: Ints) -> Floats:
+def _as_numbers(cells: ContextColumn, rows: Ints) -> Floats:
     """Some rows of a context column, with NaN for what is no number."""
     if not isinstance(cells, Labels):
         return np.asarray(cells[rows], float)
@@ -63,6 +71,7 @@ def _as_numbers(cells: Any, rows: Ints) -> Floats:
 
 
 def _follows(numbers: Floats, outcomes: Floats, name: str) -> str | None:
+    """Whether the numbers, or their sizes, put the tests in almost the order of their outcomes."""
     present = ~np.isnan(numbers)
     numbers = numbers[present]
     outcomes = outcomes[present]
@@ -94,6 +103,7 @@ def _follows_nulls(numbers: Floats, p_values: Floats) -> str | None:
 
 
 def _rank_correlation(first: Floats, second: Floats) -> float:
+    """Spearman's correlation; 0 if either side is constant."""
     left = _centred_ranks(first)
     right = _centred_ranks(second)
     scale = np.linalg.norm(left) * np.linalg.norm(right)
@@ -101,15 +111,15 @@ def _rank_correlation(first: Floats, second: Floats) -> float:
 
 
 def _centred_ranks(values: Floats) -> Floats:
+    """Ranks with a mean of 0, in which equal values share the mean of their ranks."""
     _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks: Floats = np.cumsum(counts) - counts / 2
     return ranks[codes] - len(values) / 2
 
 
-def _splits(cells: Any, rows: Ints | slice, outcomes: Floats, name: str) -> str | None:
+def _splits(cells: ContextColumn, rows: Ints | slice, outcomes: Floats, name: str) -> str | None:
     """Whether the value found at either end of p is found just where p is past some threshold."""
-    is_labels = isinstance(cells, Labels)
-    column = cells.codes[rows] if is_labels else cells[rows]
+    column = cells.codes[rows] if isinstance(cells, Labels) else cells[rows]
     for side, signed in (("at most", outcomes), ("at least", -outcomes)):
         value = column[signed.argmin()]
         inside = np.isnan(column) if np.isnan(value) else column == value
@@ -117,9 +127,10 @@ def _splits(cells: Any, rows: Ints | slice, outcomes: Floats, name: str) -> str 
         if edge is None:
             continue
         # The few tests of one strong experiment may share a size or date that no other has.
-        if inside.mean() < 0.1 and len(np.unique(column)) > MIN_DISTINCT + 1:
+        is_rare = inside.mean() < 0.1
+        if is_rare and len(np.unique(column)) > MIN_DISTINCT + 1:
             continue
-        if is_labels:
+        if isinstance(cells, Labels):
             value = [*cells.values, None][value]
         words = "empty" if value is None or value != value else shown(value)
         return f"is {words} exactly where {name} is {side} {abs(edge):.4g}"
@@ -129,13 +140,18 @@ def _splits(cells: Any, rows: Ints | slice, outcomes: Floats, name: str) -> str 
 def _edge(inside: Bools, values: Floats) -> float | None:
     """The highest value inside, if all the others are higher and that is no mere luck."""
     count = len(inside)
-    members = np.count_nonzero(inside)
+    members = int(np.count_nonzero(inside))
     # Up to count / members values are this common, and any of them might have landed at the end.
-    log_ways = math.lgamma(count) - math.lgamma(members) - math.lgamma(count - members + 1)
-    if log_ways < math.log(2 / _LUCK):
+    if _log_choose(count - 1, members - 1) < math.log(2 / _LUCK):
         return None
     edge = float(values[inside].max())
     return edge if np.count_nonzero(values <= edge) == members else None
+
+
+def _log_choose(count: int, chosen: int) -> float:
+    """The logarithm of the binomial coefficient."""
+    log_orders = math.lgamma(count + 1) - math.lgamma(chosen + 1)
+    return log_orders - math.lgamma(count - chosen + 1)
 
 
 def refuse_misspelt(table: "TestTable", as_they_are: Sequence[str]) -> None:
@@ -151,11 +167,17 @@ def refuse_misspelt(table: "TestTable", as_they_are: Sequence[str]) -> None:
         column = table.frame[name].rename(heading)
         if column.dtype == "category" or matching_columns([name, heading], as_they_are):
             continue
-        first, second = (place(column, int(column.eq(label).argmax())) for label in pair)
+        first, second = (_first_use(column, label) for label in pair)
         raise InputError(
-            f"{second} is {shown(pair[1])}, but {first} is {shown(pair[0])}; spell them alike. "
+            f"{second}, but {first}; spell them alike. "
             f"If they do differ, say so with {argument('trust', 'context')}"
         )
+
+
+def _first_use(column: "pd.Series[Any]", label: str) -> str:
+    """For a message: the first cell that holds a label, and the label."""
+    at = int(column.eq(label).argmax())
+    return f"{place(column, at)} is {shown(label)}"
 
 
 def _labels(table: "TestTable") -> dict[Any, list[Any]]:
@@ -171,7 +193,11 @@ def _labels(table: "TestTable") -> dict[Any, list[Any]]:
 
 
 def alike(labels: Sequence[Any]) -> tuple[str, str] | None:
-    """Two labels that look like spellings of one, if there are few enough to be categories."""
+    """Two labels that look like spellings of one, if there are few enough to be categories.
+
+    >>> alike(["Search", "checkout", "search."])
+    ('Search', 'search.')
+    """
     if len(labels) > _MAX_SPELLINGS:
         return None
     seen: dict[str, str] = {}

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from alphainvest.records import Evidence
 
@@ -24,6 +24,8 @@ NUMBERS = ("effect", "relative_effect", "std_error", "null_value")
 COLUMNS = (*NUMBERS, "higher_is_better", "method")
 """The columns of a table that carry evidence."""
 
+_BETTER_SIDES = {True: 1, False: -1, None: 0}
+_NO_INTERVAL = (np.nan, np.nan)
 _DIRECTIONS = np.array([None, "gain", "harm"], object)  # indexed by 0, 1 and −1
 
 
@@ -51,16 +53,19 @@ class EvidenceColumns:
 
         def bounds(rows: Ints, levels: Floats) -> tuple[Floats, Floats]:
             pairs = zip(rows.tolist(), levels.tolist(), strict=True)
-            ends = [tests[row].interval(level) or (np.nan, np.nan) for row, level in pairs]
+            ends = [tests[row].interval(level) or _NO_INTERVAL for row, level in pairs]
             low, high = np.array(ends, float).T
             return low, high
 
-        signs: dict[Any, int] = {True: 1, False: -1, None: 0}
-        numbers = {name: _finite([getattr(test, name) for test in tests]) for name in NUMBERS}
+        def column(name: str) -> Floats:
+            return _finite([getattr(test, name) for test in tests])
+
+        sides = [_BETTER_SIDES[test.higher_is_better] for test in tests]
+        methods = [test.method or None for test in tests]
         return cls(
-            **numbers,
-            better=np.array([signs[test.higher_is_better] for test in tests], np.int64),
-            method=np.array([test.method or None for test in tests], object),
+            **{name: column(name) for name in NUMBERS},
+            better=np.array(sides, np.int64),
+            method=np.array(methods, object),
             bounds=bounds,
         )
 
@@ -79,7 +84,11 @@ class Findings(NamedTuple):
 
 
 def findings(
-    evidence: EvidenceColumns, rows: Any, p_value: Any, level: Any, rejected: Any
+    evidence: EvidenceColumns,
+    rows: ArrayLike,
+    p_value: ArrayLike,
+    level: ArrayLike,
+    rejected: ArrayLike,
 ) -> Findings:
     """The direction of each decided test, and the interval that agrees with its decision.
 
@@ -95,7 +104,8 @@ def findings(
     ['harm']
     """
     rows = np.asarray(rows, np.int64)
-    p_value, level = np.asarray(p_value, float), np.asarray(level, float)
+    p_value = np.asarray(p_value, float)
+    level = np.asarray(level, float)
     rejected = np.asarray(rejected, bool)
 
     # One-sided or not, a discovery lies on the side of the null where its estimate is.
@@ -105,7 +115,8 @@ def findings(
     direction = _DIRECTIONS[side * evidence.better[rows] * rejected]
 
     # A rule that decides by e-values or by batch has no level at which the interval would agree.
-    agrees = (level > 0) & (level < 1) & np.where(rejected, p_value <= level, p_value > level)
+    agrees = np.where(rejected, p_value <= level, p_value > level)
+    agrees &= (level > 0) & (level < 1)
     low, high = np.full((2, len(rows)), np.nan)
     if evidence.bounds is not None and agrees.any():
         low[agrees], high[agrees] = evidence.bounds(rows[agrees], level[agrees])
@@ -118,7 +129,10 @@ def _finite(cells: list[float | None]) -> Floats:
 
 
 def out_of_reach(smallest_p_value: float, level: float) -> str | None:
-    """Why a test could not have been a discovery, if its method cannot reach its level."""
+    """Why a test could not have been a discovery, if its method cannot reach its level.
+
+    A permutation test with 999 draws, for one, gives no p-value under 0.001.
+    """
     if not smallest_p_value > level > 0:
         return None
     return (

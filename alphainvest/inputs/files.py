@@ -86,8 +86,13 @@ def read_tests(
     >>> tests.to_dict("list")
     {'id': ['007', '008'], 'p_value': [0.01, 0.4]}
     """
-    named = {"p_value": p_value, "e_value": e_value, "group": group}
-    named |= {"started_at": started_at, "finished_at": finished_at}
+    named = {
+        "p_value": p_value,
+        "e_value": e_value,
+        "group": group,
+        "started_at": started_at,
+        "finished_at": finished_at,
+    }
     reading = Reading(
         named={role: name for role, name in named.items() if name},
         id=names_in(id),
@@ -99,15 +104,31 @@ def read_tests(
         shuffle=shuffle,
         skip_missing=skip_missing,
     )
-    trusted = guards.check_trust(trust) | ({"context"} if trust_context else set())
+    trusted = guards.check_trust(trust)
+    if trust_context:
+        trusted.add("context")
     if isinstance(source, pd.DataFrame):
         table = check_tests(source, context, trust=trusted, by=by, reading=reading)
     else:
-        cells = read_cells(source, sheet, query, header_row, separator, encoding)
+        cells = read_cells(
+            source,
+            sheet=sheet,
+            query=query,
+            header_row=header_row,
+            separator=separator,
+            encoding=encoding,
+        )
         name = None if query else experiment_name(source)
-        table = check_tests(check_cells(cells, names_in(context), by, reading, trusted, name))
+        table = check_cells(cells, names_in(context), by, reading, trust=trusted, name=name)
+        if table.objection:
+            raise table.objection
+    return _for_later_calls(table, reading.text_columns)
+
+
+def _for_later_calls(table: TestTable, text_columns: Sequence[str]) -> pd.DataFrame:
+    """The table's frame, carrying what the user said of it so that they need not say it again."""
     frame = table.frame.copy(deep=False)
-    for label in matching_columns(frame.columns, reading.text_columns):
+    for label in matching_columns(frame.columns, text_columns):
         if alike(frame[label].unique().tolist()):
             frame[label] = frame[label].astype("category")  # so that later calls take them as meant
     frame.attrs = {
@@ -139,7 +160,9 @@ def as_in_file(decided: pd.DataFrame, tests: pd.DataFrame | TestTable) -> pd.Dat
     frame = decided.rename(columns=names)
     if not frame.columns.is_unique:
         frame = decided
-    return frame if frame.index.is_monotonic_increasing else frame.sort_index(kind="stable")
+    if frame.index.is_monotonic_increasing:
+        return frame
+    return frame.sort_index(kind="stable")
 
 
 def check_cells(
@@ -150,7 +173,13 @@ def check_cells(
     trust: Trust,
     name: str | None = None,
 ) -> TestTable:
-    """The table in a file's cells, as from `check_tests` with `may_be_stored`."""
+    """The table in a file's cells, as from `check_tests` with `may_be_stored`.
+
+    The other arguments are those of `check_tests`. With no `context`, the file's own counts.
+
+    Raises:
+        InputError: Also if the file seems to have been cut off within its last p-value.
+    """
     cut = _cut_cell(cells)
     frame = typed_frame(cells, by, reading)
     reading = replace(reading, is_text=True)
@@ -187,7 +216,9 @@ def experiment_name(source: object) -> str | None:
     if not isinstance(source, str | os.PathLike) or source == "-":
         return None
     path = Path(source)
-    return (path.with_suffix("") if path.suffix.lower() == ".gz" else path).stem
+    if path.suffix.lower() == ".gz":
+        path = path.with_suffix("")
+    return path.stem
 
 
 def _cut_cell(cells: Cells) -> str | None:
@@ -197,7 +228,12 @@ def _cut_cell(cells: Cells) -> str | None:
     """
     if not (cells.open_end and cells.columns and len(cells.rows) >= _COMPARED_ROWS):
         return None
-    *above, last = (cell or "" for cell in cells.columns[-1][-_COMPARED_ROWS:].to_pylist())
+    last_column = cells.columns[-1]
+    *above, last = last_column[-_COMPARED_ROWS:].to_pylist()
+    if not last:
+        return None
     # Whole values can be short too, such as 1, and a spreadsheet drops trailing zeros.
     shortest = min((len(cell) for cell in above if cell), default=0)
-    return last if 0 < len(last) <= shortest - 3 and last not in ("1", "1.0") else None
+    if len(last) > shortest - 3 or last in ("1", "1.0"):
+        return None
+    return str(last)

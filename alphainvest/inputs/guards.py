@@ -32,10 +32,12 @@ def check_trust(trust: Trust) -> set[str]:
 
 
 def evidence_of(frame: pd.DataFrame) -> str:
-    """The column that holds each test's outcome."""
-    if "p_value" in frame and "e_value" in frame:
-        return "p_value" if frame["p_value"].notna().any() else "e_value"
-    return "p_value" if "p_value" in frame else "e_value"
+    """The column that holds each test's outcome: the p-values, unless there are only e-values."""
+    if "p_value" not in frame:
+        return "e_value"
+    if "e_value" in frame and frame["p_value"].isna().all():
+        return "e_value"
+    return "p_value"
 
 
 def run_guards(table: "TestTable", trusted: set[str], as_they_are: Sequence[str]) -> None:

@@ -2,10 +2,13 @@
 
 Each of them gives a test a *release*: the number of tests started before its outcome may be used.
 Where a table has several, the latest release counts, which is valid under each.
+
+Three tests that run one after another have the releases 1, 2, 3. If the first is still running
+when the second starts, they are 2, 2, 3, and the second's level cannot use the first's outcome.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +18,7 @@ from alphainvest.inputs.groups import late_member, together
 from alphainvest.inputs.names import ABANDONED, INVALID, MARKS, RUNNING
 from alphainvest.inputs.roles import TIMES, set_aside
 from alphainvest.rules.events import ABANDON, FINISH, KINDS, START, TEST, Bools, Ints, Usage
-from alphainvest.tables.rows import fail_at, row_numbers
+from alphainvest.tables.rows import fail_at, fail_if_any, row_numbers
 
 if TYPE_CHECKING:
     from alphainvest.inputs.table import TestTable
@@ -29,8 +32,10 @@ class Order:
 
     Attributes:
         rows: The table's row of each test; a slice if that is simply all rows in order.
+        events: What `Rule.run` takes: each is a test's place times `KINDS`, plus its kind.
         joined: Whether each test starts together with the one before it, as one group.
         together: How many start with each test: itself and those after it.
+        usage: What the table does that bears on the guarantee, such as overlap.
         held: Whether each test is answered at its start, though a lag keeps that from the rule.
     """
 
@@ -51,11 +56,22 @@ def order_events(table: "TestTable", lags: bool = True) -> Order:
 
 def holds_outcomes(table: "TestTable") -> bool:
     """Whether the tests would come whole, one after another, but for their lags."""
-    return "lag" in table.frame and bool((table.order.events % KINDS == TEST).all())
+    if "lag" not in table.frame:
+        return False
+    is_whole = table.order.events % KINDS == TEST
+    return bool(is_whole.all())
 
 
 def find_order(table: "TestTable", lags: bool) -> Order:
-    """Work the events out. `order_events` does so only once for a table."""
+    """Work the events out. `order_events` does so only once for a table.
+
+    Args:
+        table: The tests. Invalid ones get no events.
+        lags: Whether the column of lags delays outcomes. It is checked either way.
+
+    Raises:
+        InputError: If a time is missing, or the times, lags and groups contradict each other.
+    """
     frame = table.frame
     usage = _marked_usage(table)
     started, finished = _times(table)
@@ -63,20 +79,28 @@ def find_order(table: "TestTable", lags: bool) -> Order:
     if table.status is None and table.groups is None and not overlaps:
         return _one_by_one(len(table), started, usage)
 
-    status = np.zeros(len(table), np.int64) if table.status is None else table.status
+    status = table.status
+    if status is None:
+        status = np.zeros(len(table), np.int64)
     rows, ties = _starts(table, status != INVALID, started, finished)
+    count = len(rows)
+    # Its index lets an error name the user's row for a test's place in the order.
     tests = pd.DataFrame(index=pd.Index(row_numbers(frame)[rows], name="row"))
-    own_start = np.arange(1, len(rows) + 1)
+
+    own_start = np.arange(1, count + 1)
     release = own_start
     if started is not None and finished is not None:
         release = _release_by_time(started[rows], finished[rows], ties)
-    if (decision_time := _counts(table, "decision_time", rows)) is not None:
+    decision_time = _counts(table, "decision_time", rows)
+    if decision_time is not None:
         release = np.maximum(release, _release_by_decision_time(decision_time, tests))
-    if (lag := _counts(table, "lag", rows)) is not None and lags:
+    lag = _counts(table, "lag", rows)
+    if lag is not None and lags:
         release = np.maximum(release, _release_by_lag(np.maximum(lag, 0), tests))
         if (lag > 0).any():
             usage |= Usage.LAGS
-    release = np.where(status[rows] == RUNNING, len(rows), np.minimum(release, len(rows)))
+    release = np.minimum(release, count)
+    release[status[rows] == RUNNING] = count
 
     joined = shares = None
     if table.groups is not None:
@@ -85,9 +109,8 @@ def find_order(table: "TestTable", lags: bool) -> Order:
         if started is not None and finished is not None:
             joined &= _same_as_before(started[rows])
         shares = together(joined)
-        release = np.maximum(release, np.arange(len(rows)) + shares)
-        firsts = codes[~joined & (codes >= 0)]
-        scattered = np.bincount(firsts).max(initial=0) > 1
+        release = np.maximum(release, np.arange(count) + shares)
+        scattered = _is_scattered(codes, joined)
         if scattered:
             _check_no_late_member(table, codes, release, tests)
         if scattered or joined.any():
@@ -95,20 +118,43 @@ def find_order(table: "TestTable", lags: bool) -> Order:
 
     if (release > own_start).any():
         usage |= Usage.OVERLAP
-    if (status == ABANDONED).any():
-        usage |= Usage.ABANDONS
-    if (status == RUNNING).any():
-        usage |= Usage.PENDING
-    by_finish = np.arange(len(rows)) if finished is None else np.lexsort((ties, finished[rows]))
+    usage |= _unfinished_usage(status)
+
+    by_finish = np.arange(count) if finished is None else np.lexsort((ties, finished[rows]))
     events = _events(release, by_finish, status[rows])
     held = lags and holds_outcomes(table)
     if not held:
         events = _merged(events)
     in_order = np.array_equal(rows, np.arange(len(table)))
-    return Order(slice(None) if in_order else rows, events, joined, shares, usage, held)
+    return Order(
+        rows=slice(None) if in_order else rows,
+        events=events,
+        joined=joined,
+        together=shares,
+        usage=usage,
+        held=held,
+    )
+
+
+def _is_scattered(codes: Ints, joined: Bools) -> bool:
+    """Whether some group starts in several pieces, and not all at once."""
+    begins_piece = ~joined & (codes >= 0)
+    pieces_per_group = np.bincount(codes[begins_piece])
+    return bool(pieces_per_group.max(initial=0) > 1)
+
+
+def _unfinished_usage(status: Ints) -> Usage:
+    """How the tests that have no result bear on the guarantee."""
+    usage = Usage(0)
+    if (status == ABANDONED).any():
+        usage |= Usage.ABANDONS
+    if (status == RUNNING).any():
+        usage |= Usage.PENDING
+    return usage
 
 
 def _marked_usage(table: "TestTable") -> Usage:
+    """What the table says of itself in columns such as `peeked`."""
     usage = Usage(0)
     for name, flag in MARKS.items():
         if table.marked(name).any():
@@ -117,10 +163,16 @@ def _marked_usage(table: "TestTable") -> Usage:
 
 
 def _one_by_one(count: int, started: Ints | None, usage: Usage) -> Order:
+    """The usual case, kept quick: each test finishes before the next one starts."""
     events = np.arange(TEST, KINDS * count, KINDS)
-    if started is None or bool((started[1:] >= started[:-1]).all()):
+    if started is None or _never_falls(started):
         return Order(slice(None), events, usage=usage)
-    return Order(np.argsort(started, kind="stable"), events, usage=usage)
+    by_start = np.argsort(started, kind="stable")
+    return Order(by_start, events, usage=usage)
+
+
+def _never_falls(values: Ints) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
 
 
 def _starts(
@@ -153,28 +205,44 @@ def _same_as_before(values: Ints) -> Bools:
 
 
 def _times(table: "TestTable") -> tuple[Ints | None, Ints | None]:
-    """Start and finish times as ranks on one scale. A single column only orders the tests."""
+    """Start and finish times as ranks on one scale, or None for those that the table lacks.
+
+    A single column only orders the tests, so it comes back as the starts, whichever it is.
+    """
     frame = table.frame
     names = [name for name in TIMES if name in frame]
     if not names:
         return None, None
-    columns = [frame[name] for name in names]
+    first = frame[names[0]]
     counted = True if table.status is None else table.status != INVALID
-    if (undated := columns[0].isna().to_numpy() & counted).any():
+    undated = first.isna().to_numpy() & counted
+    if undated.any():
         heading = table.heading(names[0])
         advice = f"give every test its time, or set the column aside with {set_aside(heading)}"
         fail_at(frame, undated, lambda _: f"{heading} is missing; {advice}")
     if len(names) == 1:
-        times = columns[0].dt.tz_localize(None) if columns[0].dtype.kind == "M" else columns[0]
-        return times.to_numpy(), None
-    filled = [column for column in columns if column.notna().any()] or columns[:1]
-    if len({column.dtype.kind == "M" for column in filled}) > 1:
+        if first.dtype.kind == "M":
+            first = first.dt.tz_localize(None)
+        return first.to_numpy(), None
+
+    ends = frame["finished_at"]
+    started, finished = _ranks(first, ends)
+    early = (finished < started) & counted
+    fail_if_any(frame, early, lambda i: f"finished_at {ends.iloc[i]} is before started_at")
+    return started, finished
+
+
+def _ranks(starts: "pd.Series[Any]", ends: "pd.Series[Any]") -> tuple[Ints, Ints]:
+    """Each time's place among all the times. A test with no end finishes after all others."""
+    filled = [column for column in (starts, ends) if column.notna().any()]
+    are_times = {column.dtype.kind == "M" for column in filled}
+    if len(are_times) > 1:
         raise InputError("started_at and finished_at must both be times, or both be numbers")
+    filled = filled or [starts]
     ranks, _ = pd.factorize(pd.concat(filled, ignore_index=True), sort=True)
-    started = ranks[: len(frame)].astype(np.int64)
-    finished = np.where(columns[1].isna(), _NEVER, ranks[-len(frame) :])
-    if (early := (finished < started) & counted).any():
-        fail_at(frame, early, lambda i: f"finished_at {columns[1].iloc[i]} is before started_at")
+    count = len(starts)
+    started = ranks[:count].astype(np.int64)
+    finished = np.where(ends.isna(), _NEVER, ranks[-count:])
     return started, finished
 
 
@@ -183,16 +251,22 @@ def _counts(table: "TestTable", name: str, rows: Ints) -> Ints | None:
     values = table.numbers(name)
     if values is None:
         return None
-    if (broken := values > np.floor(values)).any():
-        fail_at(
-            table.frame, broken, lambda row: f"{name} is {values[row]}; it must be a whole number"
-        )
-    counts: Ints = np.nan_to_num(np.minimum(values[rows], 2**53), nan=-1).astype(np.int64)
-    return counts
+    fail_if_any(
+        table.frame,
+        bad=values > np.floor(values),
+        message=lambda row: f"{name} is {values[row]}; it must be a whole number",
+    )
+    counts = np.minimum(values[rows], 2**53)
+    counts = np.nan_to_num(counts, nan=-1)
+    whole: Ints = counts.astype(np.int64)
+    return whole
 
 
 def _release_by_time(started: Ints, finished: Ints, ties: Ints) -> Ints:
-    # At one moment, events keep the order of their rows.
+    """How many tests had started when each one finished.
+
+    At one moment, events keep the order of their rows, so each time is widened to hold its tie.
+    """
     width = ties.max(initial=0) + 1
     latest = started.max(initial=0) + 1
     ends = np.minimum(finished, latest) * width + ties
@@ -201,50 +275,68 @@ def _release_by_time(started: Ints, finished: Ints, ties: Ints) -> Ints:
 
 
 def _release_by_decision_time(decision_time: Ints, tests: pd.DataFrame) -> Ints:
-    if (early := (decision_time >= 0) & (decision_time <= np.arange(len(tests)))).any():
-        fail_at(
-            tests,
-            early,
-            lambda i: (
-                f"decision_time is {decision_time[i]}, but this is test {i + 1}; "
-                "it counts the tests started when this one finished, so it is at least that"
-            ),
+    """A decision time is a release as it stands. A test with none is released after the last."""
+
+    def problem(i: int) -> str:
+        return (
+            f"decision_time is {decision_time[i]}, but this is test {i + 1}; "
+            "it counts the tests started when this one finished, so it is at least that"
         )
-    return np.where(decision_time < 0, len(tests), decision_time)
+
+    count = len(tests)
+    is_given = decision_time >= 0
+    early = is_given & (decision_time <= np.arange(count))
+    fail_if_any(tests, early, problem)
+    return np.where(is_given, decision_time, count)
 
 
 def _release_by_lag(lag: Ints, tests: pd.DataFrame) -> Ints:
+    """A test with lag L may depend on the L before it, so their outcomes wait until it starts."""
+
+    def problem(i: int) -> str:
+        return (
+            f"lag is {lag[i]} after a lag of {lag[i - 1]}; "
+            "it can grow by at most 1 from one test to the next"
+        )
+
     position = np.arange(1, len(tests) + 1)
     oldest = np.maximum(position - lag, 1)
-    if (back := np.diff(oldest, prepend=1) < 0).any():
-        fail_at(
-            tests,
-            back,
-            lambda i: (
-                f"lag is {lag[i]} after a lag of {lag[i - 1]}; "
-                "it can grow by at most 1 from one test to the next"
-            ),
-        )
+    reaches_back = np.diff(oldest, prepend=1) < 0
+    fail_if_any(tests, reaches_back, problem)
     return np.searchsorted(oldest, position, side="right")
 
 
 def _check_no_late_member(
     table: "TestTable", codes: Ints, release: Ints, tests: pd.DataFrame
 ) -> None:
+    """Refuse a test that starts after another of its group has ended.
+
+    Its level could use that outcome, on which its own p-value depends.
+    """
     assert table.groups is not None
-    groups, column = table.groups.values, table.heading(table.group_column)
+    groups = table.groups.values
+    column = table.heading(table.group_column)
 
     def problem(i: int) -> str:
-        sibling = tests.index[(codes == codes[i]) & (release <= i)][0]
+        has_ended = (codes == codes[i]) & (release <= i)
+        sibling = tests.index[has_ended][0]
         return late_member(groups[codes[i]], f"the one on row {sibling}", column)
 
     earliest = np.full(len(groups) + 1, _NEVER)
     np.minimum.at(earliest, codes, release)
-    if (late := (codes >= 0) & (earliest[codes] <= np.arange(len(tests)))).any():
-        fail_at(tests, late, problem)
+    late = earliest[codes] <= np.arange(len(tests))
+    late &= codes >= 0
+    fail_if_any(tests, late, problem)
 
 
 def _events(release: Ints, by_finish: Ints, status: Ints) -> Ints:
+    """The starts in order, with each test's end put in after as many starts as its release.
+
+    Args:
+        release: For each test, in order of start.
+        by_finish: The order of the ends that have the same release.
+        status: For each test. One that is running has no end.
+    """
     ends = by_finish[status[by_finish] != RUNNING]
     ends = ends[np.argsort(release[ends], kind="stable")]
     slots = release[ends] + np.arange(len(ends))
@@ -260,5 +352,7 @@ def _merged(events: Ints) -> Ints:
     """A start followed at once by its own finish is one event."""
     is_start = events[:-1] % KINDS == START
     whole = np.flatnonzero(is_start & (np.diff(events) == FINISH - START))
+    if not len(whole):
+        return events
     events[whole] |= FINISH
-    return np.delete(events, whole + 1) if len(whole) else events
+    return np.delete(events, whole + 1)

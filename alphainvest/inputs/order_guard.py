@@ -1,6 +1,11 @@
-"""Refuse tests whose order plainly comes from their outcomes."""
+"""Refuse tests whose order plainly comes from their outcomes.
 
-from typing import TYPE_CHECKING, Any
+A rule earns wealth from early discoveries and spends it on later tests. If the smallest p-values
+are put first, it earns wealth that no real stream would have, and its error rate is not held.
+`sortedness` has the signs of such an order; this module chooses the sequences to show them.
+"""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -44,6 +49,7 @@ def refuse_sorted(table: "TestTable") -> None:
 
 
 def _refuse_sorted_streams(table: "TestTable") -> None:
+    """Judge each stream of a table that holds several, and then all of them end to end."""
     for part in table.streams:
         with about(part.title):
             refuse_sorted(part.table)
@@ -70,6 +76,7 @@ class _Sequence:
 
     @classmethod
     def as_decided(cls, table: "TestTable") -> "_Sequence":
+        """A sample of bounded size, in the order in which the rule would meet the tests."""
         order = table.order
         if isinstance(order.rows, slice):
             rows = places = sortedness.sample_rows(len(table))
@@ -81,7 +88,7 @@ class _Sequence:
         begins_group = ~order.joined[places]
         return cls(table, rows, np.flatnonzero(begins_group))
 
-    def sorted_by(self) -> Any:
+    def sorted_by(self) -> str | None:
         """The outcome by which the rows are sorted, wholly or in stretches; None if none is."""
         name, outcomes = self.table.outcomes
         if sortedness.runs_one_way(_finite(outcomes[self.rows])):
@@ -95,7 +102,7 @@ class _Sequence:
                 return column
         return None
 
-    def groups_sorted_by(self) -> Any:
+    def groups_sorted_by(self) -> str | None:
         """The same for whole groups, by their first member or their best."""
         if not MIN_ROWS <= len(self.firsts) < len(self.rows):
             return None
@@ -127,7 +134,8 @@ class _Sequence:
             rows = rows[:: int(longest) + 1]
         return _finite(self.table.p_value[rows])
 
-    def _numbers(self, name: Any) -> Floats:
+    def _numbers(self, name: str) -> Floats:
+        """A column's finite numbers in this order; none if it holds something else."""
         column = self.table.frame[name]
         if column.dtype.kind not in "fiu":
             return np.zeros(0)
@@ -139,7 +147,8 @@ def _finite(values: Floats) -> Floats:
     return values[np.isfinite(values)]
 
 
-def _rows_follow(table: "TestTable", column: Any, where: str = "") -> InputError:
+def _rows_follow(table: "TestTable", column: str, where: str = "") -> InputError:
+    """The refusal when the order comes from the rows' places in the table."""
     shuffle = argument("shuffle", 1, of="read_tests")
     return InputError(
         f"the rows are sorted by {table.heading(column)}{where}, or by something that follows it. "
@@ -149,7 +158,8 @@ def _rows_follow(table: "TestTable", column: Any, where: str = "") -> InputError
     )
 
 
-def _times_follow(table: "TestTable", column: Any, time: str) -> InputError:
+def _times_follow(table: "TestTable", column: str, time: str) -> InputError:
+    """The refusal when the order comes from the column `time`, so moving rows would not help."""
     heading = table.heading(time)
     shuffle = argument("shuffle", 1, of="read_tests")
     return InputError(
@@ -162,6 +172,7 @@ def _times_follow(table: "TestTable", column: Any, time: str) -> InputError:
 
 
 def _ends_follow(table: "TestTable") -> InputError:
+    """The refusal when the tests are ordered by their ends, and wins end sooner."""
     return InputError(
         f"{table.heading('finished_at')} is the only time, and when the tests ended follows their "
         "p-values, as when wins are read out sooner. Deciding them in that order would void the "

@@ -1,14 +1,19 @@
-"""The columns that play a role: the p-value, the id, the start time and so on."""
+"""The columns that play a role: the p-value, the id, the start time and so on.
+
+`find_roles` picks each role's column by its name, and `parse_roles` reads its cells. Names are
+compared by `column_key`, so "P-Value" and "p_value" are the same.
+"""
 
 import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 
 from alphainvest.errors import InputError
-from alphainvest.tables.columns import ROW_NAMES, column_key
+from alphainvest.tables.columns import ROW_NAMES, column_key, column_keys
 from alphainvest.tables.rows import place
 from alphainvest.tables.times import parse_time_columns, serial_dates
 from alphainvest.tables.values import parse_numbers
@@ -70,8 +75,11 @@ PARTS = ("metric", "metric_id", "metric_name", "arm", "variant", "variant_id", "
 # In many files these are places, as on a chromosome, so they count only if they hold dates.
 _ONLY_IF_DATES = {"start", "end", "started", "ended", "finished", "created"}
 _KEPT_IF_EMPTY = ("p_value", "e_value", "id", "group", "finished_at", "higher_is_better")
-_KEYS = {role: [set(map(column_key, tier.split())) for tier in NAMES[role]] for role in NAMES}
-_ALL_KEYS = set(map(column_key, EXPERIMENTS)).union(*(k for ks in _KEYS.values() for k in ks))
+_KEYS = {
+    role: [column_keys(tier.split()) for tier in tiers]  # in order of preference
+    for role, tiers in NAMES.items()
+}
+_ALL_KEYS = column_keys(EXPERIMENTS).union(*chain.from_iterable(_KEYS.values()))
 _LOGARITHM = re.compile(r"(neg|minus|m)?log10p(val(ue)?)?")
 
 
@@ -80,12 +88,12 @@ def usual_names(*roles: str) -> list[str]:
     return [name for role in roles for tier in NAMES[role] for name in tier.split()]
 
 
-def suggests_role(name: Any) -> bool:
+def suggests_role(name: object) -> bool:
     """Whether a column of this name would play a role, if no better one did."""
     return name == ROW_NAMES or column_key(name) in _ALL_KEYS
 
 
-def set_aside(name: Any) -> str:
+def set_aside(name: object) -> str:
     """For a message: how to keep a column from playing a role."""
     return argument("ignore", [name], of="read_tests")
 
@@ -99,15 +107,25 @@ def find_roles(
         table: The user's table.
         named: The columns that the user chose for some roles.
         aside: Columns that are to play no other role.
+
+    Raises:
+        InputError: If two columns have an equal claim to a role, or none holds the outcomes.
+
+    >>> find_roles(pd.DataFrame({"Test ID": ["a"], "pval": [0.2]}), named={}, aside=[])
+    {'p_value': 'pval', 'id': 'Test ID'}
     """
     roles = dict(named)
     taken = {*named.values(), *aside}
-    keys = {column: column_key(column) for column in table.columns if column not in taken}
-    for column, key in list(keys.items()):
-        if key not in _ALL_KEYS or (key in _ONLY_IF_DATES and _holds_counts(table[column])):
-            del keys[column]
+    keys = {
+        column: column_key(column)
+        for column in table.columns
+        if column not in taken and _may_play_role(table, column)
+    }
     for role in NAMES:
-        if role not in roles and (column := _usual_column(table, role, keys)) is not None:
+        if role in roles:
+            continue
+        column = _usual_column(table, role, keys)
+        if column is not None:
             roles[role] = column
     if "id" not in roles and ROW_NAMES in table and ROW_NAMES not in taken:
         roles["id"] = ROW_NAMES
@@ -116,11 +134,18 @@ def find_roles(
     return roles
 
 
-def _holds_counts(column: "pd.Series[Any]") -> bool:
-    return pd.api.types.is_numeric_dtype(serial_dates(column))
+def _may_play_role(table: pd.DataFrame, column: str) -> bool:
+    """Whether a column has one of the usual names, and holds dates if that name needs them."""
+    key = column_key(column)
+    if key not in _ALL_KEYS:
+        return False
+    if key in _ONLY_IF_DATES:
+        return not pd.api.types.is_numeric_dtype(serial_dates(table[column]))
+    return True
 
 
-def _usual_column(table: pd.DataFrame, role: str, keys: dict[Any, str]) -> Any:
+def _usual_column(table: pd.DataFrame, role: str, keys: dict[str, str]) -> str | None:
+    """The column with the most usual name for a role, among the candidates in `keys`."""
     for wanted in _KEYS[role]:
         found = [column for column, key in keys.items() if key in wanted]
         if role not in _KEPT_IF_EMPTY:
@@ -138,6 +163,7 @@ def _usual_column(table: pd.DataFrame, role: str, keys: dict[Any, str]) -> Any:
 
 
 def _no_p_value(table: pd.DataFrame) -> InputError:
+    """The error for a table with no outcomes, which points to any column that may hold them."""
     near = [name for name in table if re.search("pval|^padj$", column_key(name))]
     seen = f"perhaps it is {listed(near)}" if near else f"the columns are {listed(list(table))}"
     way_out = argument("p_value", "COLUMN", of="read_tests")
@@ -147,10 +173,20 @@ def _no_p_value(table: pd.DataFrame) -> InputError:
 def parse_roles(
     table: pd.DataFrame, found: dict[str, Any], decimal: str | None, day_first: bool | None
 ) -> Columns:
-    """The roles' columns that need reading, as numbers or times."""
+    """The roles' columns that need reading, as numbers or times, under their roles' names.
+
+    Args:
+        table: The user's table.
+        found: The column for each role, from `find_roles`.
+        decimal: The decimal mark, if no number shows it.
+        day_first: Whether 01/02/2024 is in February, if no other date shows it.
+    """
     parsed: Columns = {}
     for role in NUMBERS:
-        if role in found and pd.api.types.is_string_dtype(column := table[found[role]]):
+        if role not in found:
+            continue
+        column = table[found[role]]
+        if pd.api.types.is_string_dtype(column):
             parsed[role] = parse_numbers(column, decimal)
     if "p_value" in found and is_rescaled(found["p_value"]):
         parsed["p_value"] = _fractions(parse_numbers(table[found["p_value"]], decimal))
@@ -175,12 +211,17 @@ def _parse_times(times: Columns, day_first: bool | None) -> Columns:
     return dict(zip(times, columns if are_counts else dated, strict=True))
 
 
-def is_rescaled(heading: Any) -> bool:
+def is_rescaled(heading: object) -> bool:
     """Whether a heading says that its p-values are percentages or logarithms."""
     return "%" in str(heading) or _LOGARITHM.fullmatch(column_key(heading)) is not None
 
 
 def _fractions(column: "pd.Series[float]") -> "pd.Series[float]":
+    """P-values from the percentages or base-10 logarithms that the column's heading announces.
+
+    A column headed "%" with nothing above 1 is taken to hold fractions already, which is the
+    reading that makes no p-value smaller.
+    """
     if "%" in str(column.name):
         # Decimal arithmetic keeps 4.35% exactly equal to 0.0435.
         fractions = column.map(lambda share: float(Decimal(repr(share)) / 100))

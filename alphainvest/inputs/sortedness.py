@@ -16,7 +16,8 @@ MIN_ROWS = 20
 MIN_DISTINCT = 10
 
 _BEYOND_CHANCE = 6.0  # in standard deviations: about once in 10⁹
-_STRETCHES, _STRETCH = 32, 256
+_STRETCHES = 32
+_STRETCH = 256  # rows
 _BINS = 40
 
 
@@ -44,11 +45,20 @@ def runs_one_way(values: Floats) -> bool:
     if not len(turns):
         return len(rises) >= MIN_DISTINCT - 1
     runs = np.diff(turns, prepend=-1, append=len(rises) - 1)
-    if runs[0] >= MIN_ROWS - 1 or runs.max() >= MIN_ROWS + math.log2(len(rises)):
+    opens_sorted = runs[0] >= MIN_ROWS - 1
+    # A run that may lie anywhere has more chances to arise, so it must be longer.
+    long_run = MIN_ROWS + math.log2(len(rises))
+    if opens_sorted or runs.max() >= long_run:
         return True
-    places = len(rises) - 1
+    return _seldom_turns(turns=len(turns), places=len(rises) - 1)
+
+
+def _seldom_turns(turns: int, places: int) -> bool:
+    """The turning-point test, for a sequence that turns at `turns` of `places` inner values."""
+    expected = 2 * places / 3
     spread = math.sqrt((16 * places + 3) / 90)
-    return len(turns) < 0.35 * places and 2 * places / 3 - len(turns) > _BEYOND_CHANCE * spread
+    is_large = turns < 0.35 * places
+    return is_large and expected - turns > _BEYOND_CHANCE * spread
 
 
 def leans_one_way(p_values: Floats) -> bool:
@@ -85,14 +95,22 @@ def middle_trends(p_values: Floats) -> bool:
         return False
     bins = min(_BINS, len(middle))
     starts = np.arange(bins) * len(middle) // bins
-    means = np.add.reduceat(middle, starts) / np.diff(starts, append=len(middle))
+    sizes = np.diff(starts, append=len(middle))
+    means = np.add.reduceat(middle, starts) / sizes
     line = np.linspace(-1, 1, bins)
-    shapes = (line, line**2 - np.mean(line**2))
-    foretold = sum(np.mean(means * shape) ** 2 / np.mean(shape**2) for shape in shapes)
+    bend = line**2 - np.mean(line**2)
+    foretold = _variance_along(means, line) + _variance_along(means, bend)
     if foretold <= 0.2 * middle.var():
         return False
-    chance = max(1 - foretold / means.var(), 0) ** ((bins - 3) / 2)  # the F test's p-value
+    unexplained = max(1 - foretold / means.var(), 0)
+    chance = unexplained ** ((bins - 3) / 2)  # the F test's p-value
     return bool(chance < 1e-7)
+
+
+def _variance_along(values: Floats, shape: Floats) -> float:
+    """The variance that a least-squares fit of `shape`, whose mean is 0, explains."""
+    covariance = np.mean(values * shape)
+    return float(covariance**2 / np.mean(shape**2))
 
 
 def small_ones_first(p_values: Floats) -> bool:
@@ -104,12 +122,14 @@ def small_ones_first(p_values: Floats) -> bool:
     if len(p_values) < MIN_ROWS:
         return False
     highest_so_far = np.maximum.accumulate(p_values)[:-1]
-    lowest_to_come = np.minimum.accumulate(p_values[::-1])[::-1][1:]
+    lowest_from_end = np.minimum.accumulate(p_values[::-1])
+    lowest_to_come = lowest_from_end[::-1][1:]
     close_cut = (highest_so_far < lowest_to_come) & (lowest_to_come < 2 * highest_so_far)
     for last in np.flatnonzero(close_cut).tolist():
         rest = p_values[last + 1 :]
-        chance = (1 - highest_so_far[last]) ** len(rest)
-        if last >= 4 and chance < 1e-5 and highest_so_far[last] <= 0.2:
+        threshold = highest_so_far[last]
+        chance = (1 - threshold) ** len(rest)
+        if last >= 4 and chance < 1e-5 and threshold <= 0.2:
             return len(np.unique(rest)) >= MIN_DISTINCT
     return False
 
@@ -117,18 +137,22 @@ def small_ones_first(p_values: Floats) -> bool:
 def wins_come_early(p_values: Floats) -> bool:
     """Whether the p-values under 0.05 come earlier than chance would put them once in 10,000."""
     places = np.flatnonzero(p_values <= 0.05)
-    count, wins = len(p_values), len(places)
+    count = len(p_values)
+    wins = len(places)
     if count < MIN_ROWS or wins in (0, count):
         return False
     spread = math.sqrt((count - wins) * (count + 1) / (12 * wins))
-    return bool((count - 1) / 2 - places.mean() > 3.7 * spread)
+    lead = (count - 1) / 2 - places.mean()
+    return bool(lead > 3.7 * spread)
 
 
 def _lopsided(steps: Floats) -> bool:
+    """Whether more than five steps in eight go one way, and that is beyond chance."""
     rises = _rises(steps)
-    excess = abs(np.count_nonzero(rises) - len(rises) / 2)
-    spread = math.sqrt((len(rises) + 2) / 10)
-    return bool(excess > len(rises) / 8 and excess > _BEYOND_CHANCE * spread)
+    count = len(rises)
+    excess = abs(np.count_nonzero(rises) - count / 2)
+    spread = math.sqrt((count + 2) / 10)
+    return bool(excess > count / 8 and excess > _BEYOND_CHANCE * spread)
 
 
 def _rises(steps: Floats) -> NDArray[np.bool_]:

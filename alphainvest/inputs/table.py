@@ -1,6 +1,11 @@
-"""The one checked table of tests, which is the only bulk input of any call."""
+"""The one checked table of tests, which is the only bulk input of any call.
 
-from collections.abc import Sequence
+Start at `check_tests`. It recognises a platform's export (`exports`), names the columns for their
+roles (`arrange`), checks the cells (`cells`) and runs the `guards`. The `TestTable` that it returns
+works out its ids, groups, order and context only when they are first asked for.
+"""
+
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,10 +20,7 @@ from alphainvest.inputs.arrange import Layout, Reading, arrange
 from alphainvest.inputs.evidence import Bounds, EvidenceColumns
 from alphainvest.inputs.exports import read_export
 from alphainvest.inputs.guards import Trust
-from alphainvest.inputs.names import (
-    CONTEXT_PREFIX,
-    FINISHED,
-)
+from alphainvest.inputs.names import CONTEXT_PREFIX, FINISHED
 from alphainvest.inputs.order import Order, find_order
 from alphainvest.inputs.values import check_name
 from alphainvest.pandas_versions import COPIES_ON_WRITE
@@ -31,6 +33,7 @@ from alphainvest.tables.rows import (
     answers,
     check_each,
     fail_at,
+    fail_if_any,
     numbered,
 )
 from alphainvest.wording import argument, shown
@@ -60,9 +63,11 @@ class TestTable:
     Attributes:
         frame: The input, with the columns that play a role under their roles' names.
         given: The input as results show it.
+        layout: Where the context is in the frame, and what its columns were called.
         p_value: NaN for a test that has none; likewise `e_value`.
         status: None if every test has finished.
         evidence: None if the table has no effects.
+        origin: What was done to the input.
         objection: A guard's refusal, if it was put off until a stream finds new tests.
     """
 
@@ -93,13 +98,13 @@ class TestTable:
             return "e_value", self.e_value
         return "p_value", self.p_value
 
-    def heading(self, name: Any) -> Any:
+    def heading(self, name: object) -> Any:
         """The user's own name for one of the frame's columns."""
         return self.layout.headings.get(name, name)
 
     @cached_property
     def ids(self) -> list[str]:
-        """The checked ids."""
+        """Each test's id as text, in its one spelling. A replay needs none, but a stream does."""
         if "id" not in self.frame:
             way_out = argument("id", ["A", "B"], of="read_tests")
             raise InputError(
@@ -124,7 +129,9 @@ class TestTable:
     @cached_property
     def groups(self) -> Labels | None:
         """Each row's group; None if no row has one."""
-        return None if self.group_column is None else cells.groups(self.frame[self.group_column])
+        if self.group_column is None:
+            return None
+        return cells.groups(self.frame[self.group_column])
 
     @cached_property
     def order(self) -> Order:
@@ -134,19 +141,21 @@ class TestTable:
     @cached_property
     def streams(self) -> "list[Part]":
         """The streams that the column `by` tells apart, in order of first row."""
-        by = self.layout.by
-        codes, names = pd.factorize(self.frame[by])
-        if (codes < 0).any():
-            advice = "say which stream the test belongs to"
-            fail_at(self.frame, codes < 0, lambda _: f"{self.heading(by)} is empty; {advice}")
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-        whole, layout = numbered(self.frame), replace(self.layout, by=None)
+        heading = self.heading(self.layout.by)
+        codes, names = pd.factorize(self.frame[self.layout.by])
+        problem = f"{heading} is empty; say which stream the test belongs to"
+        fail_if_any(self.frame, codes < 0, lambda _: problem)
+        ends = np.cumsum(np.bincount(codes))
+        members = np.split(np.argsort(codes, kind="stable"), ends[:-1])
+        whole = numbered(self.frame)
+        layout = replace(self.layout, by=None)
         parts = []
         for name, rows in zip(names.tolist(), members, strict=False):
-            title = f"{self.heading(by)} {shown(name)}"
+            title = f"{heading} {shown(name)}"
             frame = whole.take(rows)
             with about(title):
-                parts.append(Part(title, rows, _checked(frame, frame, layout, None, self.origin)))
+                table = _checked(frame, given=frame, layout=layout, origin=self.origin)
+            parts.append(Part(title, rows, table))
         return parts
 
     def with_results(self, columns: dict[str, Any]) -> pd.DataFrame:
@@ -172,10 +181,12 @@ class TestTable:
         return cells.amounts(self.frame, name)
 
     @cached_property
-    def context_columns(self) -> dict[str, Any]:
+    def context_columns(self) -> dict[str, cells.ContextColumn]:
         """Each context key, in order, with its cells as an array of numbers or as Labels."""
-        keys = sorted(self.columns)
-        return {key: cells.context_column(self.frame[self.columns[key]], key) for key in keys}
+        return {
+            key: cells.context_column(self.frame[name], key)
+            for key, name in sorted(self.columns.items())
+        }
 
     def context(self, keys: Sequence[str] | None = None) -> Context:
         """The context as the learner takes it, or only some of its keys."""
@@ -183,17 +194,14 @@ class TestTable:
         labels: list[list[str]] = []
         for j, key in enumerate(context.keys):
             column = self.context_columns[key]
-            if not isinstance(column, Labels):
+            if isinstance(column, Labels):
+                texts, numbers, codes = _texts_and_numbers(column.values)
+                context.numbers[:, j] = numbers[column.codes]
+                context.codes[:, j] = codes[column.codes]
+                labels.append(texts)
+            else:
                 context.numbers[:, j] = column
                 labels.append([])
-                continue
-            texts = [value for value in column.values if isinstance(value, str)]
-            code: dict[Any, int] = {text: i for i, text in enumerate(texts)}
-            values = [*column.values, None]
-            numbers = [np.nan if isinstance(value, str) else value for value in values]
-            context.numbers[:, j] = np.array(numbers, float)[column.codes]
-            context.codes[:, j] = np.array([code.get(value, -1) for value in values])[column.codes]
-            labels.append(texts)
         return Context(context.keys, context.numbers, context.codes, tuple(labels))
 
     def records(self) -> list[dict[str, float | str]]:
@@ -207,19 +215,40 @@ class TestTable:
 
 
 class Part(NamedTuple):
-    """One stream of a table that holds several."""
+    """One stream of a table that holds several.
+
+    Attributes:
+        title: What messages call it, such as "team 'search'".
+        rows: Its rows' places in the whole table.
+        table: Those rows as a table of their own.
+    """
 
     title: str
     rows: Ints
     table: TestTable
 
 
+def _texts_and_numbers(distinct: list[Any]) -> tuple[list[str], Floats, Ints]:
+    """Sort a context column's distinct values, which may be of both kinds, for the learner.
+
+    Returns:
+        The texts; each value as a number, or NaN; and each value's place among the texts, or −1.
+        Both arrays end with an entry for a missing cell, which the code −1 picks.
+    """
+    texts = [value for value in distinct if isinstance(value, str)]
+    places: dict[Any, int] = {text: i for i, text in enumerate(texts)}
+    values = [*distinct, None]
+    numbers = [np.nan if isinstance(value, str) else value for value in values]
+    codes = [places.get(value, -1) for value in values]
+    return texts, np.array(numbers, float), np.array(codes)
+
+
 def check_tests(
-    tests: Any,
+    tests: object,
     context: Any = None,
     *,
     trust: Trust = (),
-    by: Any = None,
+    by: str | None = None,
     bounds: Bounds | None = None,
     reading: Reading | None = None,
     name: str | None = None,
@@ -239,6 +268,9 @@ def check_tests(
         may_be_stored: Keep a guard's refusal as the table's `objection`, since a stream must
             answer the tests that it already holds, in whatever order they once came.
 
+    Raises:
+        InputError: If a column is missing or ambiguous, a cell is bad, or a guard refuses.
+
     >>> table = check_tests({"Test ID": ["a", "b"], "P-Value": [0.01, 0.5]})
     >>> table.ids, table.p_value.tolist()
     (['a', 'b'], [0.01, 0.5])
@@ -249,24 +281,34 @@ def check_tests(
         return tests
     trusted = guards.check_trust(trust)
     reading = reading or Reading()
-    given, platform = as_frame(tests), None
+    given = as_frame(tests)
+    platform = None
     if not reading.named.keys() & {"p_value", "e_value"}:
         export = read_export(given, name, reading.day_first)
         if export is not None:
-            given, platform = export.tests, export.platform
+            given = export.tests
+            platform = export.platform
     if np.ndim(context) == 2:
         given, context = _join_context(given, pd.DataFrame(context))
     as_spelt = "context" in trusted or guards.was_decided(given)
-    frame, layout = arrange(given, context, by, reading, as_spelt)
+    frame, layout = arrange(given, context, by, reading, trust_context=as_spelt)
     if reading.is_text:
         given = frame
 
     origin = Origin(platform, trusted=frozenset(trusted))
-    table = _checked(frame, given, layout, bounds, origin, reading.skip_missing)
+    table = _checked(
+        frame,
+        given=given,
+        layout=layout,
+        origin=origin,
+        bounds=bounds,
+        skip_missing=reading.skip_missing,
+    )
     if reading.skip_missing and table.status is not None:
         table = _tested_rows(table, table.status)
     if reading.shuffle is not None:
-        table = _take(table, _shuffled(table, reading.shuffle), shuffle=reading.shuffle)
+        origin = replace(table.origin, shuffle=reading.shuffle)
+        table = _take(table, _shuffled(table, reading.shuffle), origin)
     try:
         guards.run_guards(table, trusted, reading.text_columns)
     except InputError as objection:
@@ -276,36 +318,59 @@ def check_tests(
     return table
 
 
-def as_frame(tests: Any) -> pd.DataFrame:
+def as_frame(tests: object) -> pd.DataFrame:
     """A frame from any table of tests, or from a sequence of p-values."""
-    return tests.frame if isinstance(tests, TestTable) else frames.as_frame(tests, "p_value")
+    if isinstance(tests, TestTable):
+        return tests.frame
+    return frames.as_frame(tests, "p_value")
 
 
 def _checked(
     frame: pd.DataFrame,
+    *,
     given: pd.DataFrame,
     layout: Layout,
-    bounds: Bounds | None,
     origin: Origin,
+    bounds: Bounds | None = None,
     skip_missing: bool = False,
 ) -> TestTable:
+    """The table of an arranged frame, with its cells checked but no guard run.
+
+    Ids need only differ within a stream, so with `layout.by` they are checked in each part.
+    """
     if "id" in frame and layout.by is None:
         cells.check_ids(frame["id"])
-    p_value, e_value = cells.p_values(frame), cells.amounts(frame, "e_value")
+    p_value = cells.p_values(frame)
+    e_value = cells.amounts(frame, "e_value")
     missing = _without_result(p_value, e_value)
     status = cells.statuses(frame, missing) if missing.any() else None
-    evidence = cells.evidence_columns(frame, bounds)
-    table = TestTable(frame, given, layout, p_value, e_value, status, evidence, origin)
+    table = TestTable(
+        frame=frame,
+        given=given,
+        layout=layout,
+        p_value=p_value,
+        e_value=e_value,
+        status=status,
+        evidence=cells.evidence_columns(frame, bounds),
+        origin=origin,
+    )
     if status is not None and not skip_missing:
         _refuse_missing(table, missing & (status == FINISHED))
     return table
 
 
 def _without_result(p_value: Floats, e_value: Floats | None) -> Bools:
-    return np.isnan(p_value) if e_value is None else np.isnan(p_value) & np.isnan(e_value)
+    missing = np.isnan(p_value)
+    if e_value is not None:
+        missing &= np.isnan(e_value)
+    return missing
 
 
 def _refuse_missing(table: TestTable, missing: Bools) -> None:
+    """Refuse rows with no outcome and no status to say why.
+
+    If only the first row has none, it may be a row of units under the header.
+    """
     if not missing.any():
         return
     name = table.heading("p_value" if "p_value" in table.frame else "e_value")
@@ -322,10 +387,12 @@ def _refuse_missing(table: TestTable, missing: Bools) -> None:
 
 
 def _tested_rows(table: TestTable, status: Ints) -> TestTable:
+    """The table without the rows that `_refuse_missing` would refuse."""
     untested = _without_result(table.p_value, table.e_value) & (status == FINISHED)
     if untested.all():
         raise InputError("no row has a p-value, so there is nothing to test")
-    return _take(table, np.flatnonzero(~untested), untested=int(untested.sum()))
+    origin = replace(table.origin, untested=int(untested.sum()))
+    return _take(table, np.flatnonzero(~untested), origin)
 
 
 def _shuffled(table: TestTable, seed: int) -> Ints:
@@ -337,21 +404,32 @@ def _shuffled(table: TestTable, seed: int) -> Ints:
     rows = random.permutation(count)
     if table.groups is None:
         return rows
-    codes = np.where(table.groups.codes < 0, count + np.arange(count), table.groups.codes)
+    # A test with no group becomes a group of its own, and each group draws a random rank.
+    codes = table.groups.codes
+    codes = np.where(codes < 0, count + np.arange(count), codes)
     return rows[np.argsort(random.permutation(2 * count)[codes[rows]], kind="stable")]
 
 
-def _take(table: TestTable, rows: Ints, **done: Any) -> TestTable:
+def _take(table: TestTable, rows: Ints, origin: Origin) -> TestTable:
+    """A table of some rows, which keep their numbers for later messages."""
     frame = numbered(table.frame).take(rows)
     given = frame if table.given is table.frame else table.given.take(rows)
-    return _checked(frame, given, table.layout, None, replace(table.origin, **done))
+    return _checked(frame, given=given, layout=table.layout, origin=origin)
 
 
-def _spare(frame: pd.DataFrame, name: Any) -> Any:
-    return _spare(frame, f"{name}_input") if name in frame else name
+def _spare(frame: pd.DataFrame, name: Hashable) -> Hashable:
+    """The name, with `_input` added until no column has it."""
+    while name in frame:
+        name = f"{name}_input"
+    return name
 
 
 def _join_context(frame: pd.DataFrame, context: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Put context that came as its own table beside the tests, row by row whatever its index.
+
+    Returns:
+        The joined frame, and the names that the context's columns have in it.
+    """
     if len(context) != len(frame):
         raise InputError(f"context has {len(context):,} rows for {len(frame):,} tests")
     context = context.set_axis(frame.index).add_prefix(CONTEXT_PREFIX)

@@ -1,4 +1,8 @@
-"""The stated limits, and checks of single values at the edge."""
+"""The stated limits, and checks of single values at the edge.
+
+Each check takes whatever a user passed and returns it as a plain Python value, or raises an
+`InputError` that names it by `what`. A value past a limit raises a `LimitError`.
+"""
 
 import math
 import sys
@@ -7,7 +11,7 @@ from collections.abc import Container, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, SupportsFloat, TypeGuard
 from uuid import UUID
 
 import numpy as np
@@ -36,31 +40,42 @@ def normal_name(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip(PADDING))
 
 
-def check_name(value: Any, what: str = "id") -> str:
-    """An id or a group in its one spelling. A whole number counts as its digits."""
-    plain = type(value) is str and value.isascii() and value.isprintable()
-    if plain and 0 < len(value) <= MAX_NAME_CHARACTERS and value[0] != " " != value[-1]:
-        return str(value)
+def check_name(value: object, what: str = "id") -> str:
+    """An id or a group in its one spelling. A whole number counts as its digits.
+
+    >>> check_name(" a "), check_name(7.0)
+    ('a', '7')
+    """
+    # Nearly every name is short, plain and not padded, and needs no more work.
+    if type(value) is str and value.isascii() and value.isprintable():
+        fits = 0 < len(value) <= MAX_NAME_CHARACTERS
+        if fits and value[0] != " " != value[-1]:
+            return value
     name = normal_name(check_exact_name(value, what))
     if not name:
         raise InputError(f"{what} is empty; give it some text")
     return name
 
 
-def check_exact_name(value: Any, what: str) -> str:
+def check_exact_name(value: object, what: str) -> str:
     """A stream's name or a context key, spelt just as it was given."""
     if not isinstance(value, str):
-        whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
-        if isinstance(value, UUID):
-            return str(value)
-        if not whole or isinstance(value, bool) or abs(value) > 2**128:
-            raise InputError(f"{what} is {shown(value)}; it must be text or a whole number")
-        return str(int(value))
+        return _spelt_out(value, what)
     if not value or value.isspace():
         raise InputError(f"{what} is empty; give it some text")
     if "\0" in value:
         raise InputError(f"{what} {shown(value)} holds a NUL character, which no database stores")
     return check_text(value, what, MAX_NAME_CHARACTERS)
+
+
+def _spelt_out(value: Any, what: str) -> str:
+    """The text of a name that was given as a UUID or a whole number."""
+    if isinstance(value, UUID):
+        return str(value)
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or isinstance(value, bool) or abs(value) > 2**128:
+        raise InputError(f"{what} is {shown(value)}; it must be text or a whole number")
+    return str(int(value))
 
 
 def check_text(value: str, what: str, limit: int = MAX_TEXT_CHARACTERS) -> str:
@@ -75,21 +90,21 @@ def check_text(value: str, what: str, limit: int = MAX_TEXT_CHARACTERS) -> str:
     return str(value)
 
 
-def check_p_value(value: Any) -> float:
-    """A p-value as a float."""
+def check_p_value(value: object) -> float:
+    """A number from 0 to 1, as a float. Adding 0 turns −0 into 0, so that both are stored alike."""
     if not (_is_number(value) and 0 <= value <= 1):
         raise InputError(f"p_value is {shown(value)}; it must be a number between 0 and 1")
     return float(value) + 0.0
 
 
-def check_amount(value: Any, what: str) -> float:
+def check_amount(value: object, what: str) -> float:
     """A number that is not negative, such as an e-value. Infinity becomes the largest float."""
     if not (_is_number(value) and value >= 0):
         raise InputError(f"{what} is {shown(value)}; it must be a number, 0 or more")
     return float(min(value, LARGEST)) + 0.0
 
 
-def check_count(value: Any, what: str) -> int:
+def check_count(value: object, what: str) -> int:
     """A whole number that is not negative."""
     if not (_is_number(value) and 0 <= value < 2**62 and value == int(value)):
         raise InputError(f"{what} is {shown(value)}; it must be a whole number, 0 or more")
@@ -103,7 +118,14 @@ def check_weight_is_taken(weight: str, rule: str, terms: Container[str]) -> None
 
 
 def check_context(context: Any) -> dict[str, float | str]:
-    """One test's context with plain values, sorted keys and no missing values."""
+    """One test's context with plain values, sorted keys and no missing values.
+
+    Args:
+        context: A mapping, a row of a frame, or None.
+
+    >>> check_context({"team": "search", "size": np.int64(3), "age": None})
+    {'size': 3, 'team': 'search'}
+    """
     if context is None:
         return {}
     if not isinstance(context, Mapping) and not hasattr(context, "to_dict"):
@@ -113,7 +135,7 @@ def check_context(context: Any) -> dict[str, float | str]:
     return {key: cell for key in sorted(cells) if (cell := cells[key]) is not None}
 
 
-def check_key(key: Any) -> str:
+def check_key(key: object) -> str:
     """The name of a context column."""
     if key in ("p_value", "e_value"):
         raise InputError(f"context holds {key}, the outcome; it must be known before the test")
@@ -126,7 +148,7 @@ def check_key_count(count: int) -> None:
         raise LimitError(f"context has {count:,} keys; the limit is {MAX_CONTEXT_KEYS:,}")
 
 
-def check_cell(value: Any, key: Any) -> float | str | None:
+def check_cell(value: object, key: object) -> float | str | None:
     """A context value as a number or text; None if it is missing or infinite.
 
     A time becomes seconds since 1970, in UTC if it has no zone, and a duration its seconds.
@@ -144,8 +166,7 @@ def check_cell(value: Any, key: Any) -> float | str | None:
     if isinstance(value, float | Decimal | Real):
         return float(value) if math.isfinite(_as_float(value)) else None
     if isinstance(value, date):
-        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        return _seconds_since_1970(value)
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, UUID):
@@ -155,14 +176,24 @@ def check_cell(value: Any, key: Any) -> float | str | None:
     )
 
 
-def _as_float(value: Any) -> float:
+def _seconds_since_1970(moment: date) -> float:
+    if not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time())
+    if not moment.tzinfo:
+        moment = moment.replace(tzinfo=UTC)
+    return moment.timestamp()
+
+
+def _as_float(value: SupportsFloat) -> float:
+    """The float nearest to a number; infinity if it is too large for one."""
     try:
         return float(value)
     except OverflowError:
         return math.inf
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
+    """Whether a value compares and converts as a float does. A boolean is more likely a slip."""
     if isinstance(value, Decimal):
         return not value.is_nan()
     return isinstance(value, float | Real) and not isinstance(value, bool)

@@ -29,9 +29,18 @@ def column_key(name: object) -> str:
     return re.sub(r"[\W_]", "", text) or text.strip()
 
 
+def column_keys(names: Iterable[object]) -> set[str]:
+    """The `column_key` of each name."""
+    return set(map(column_key, names))
+
+
 def matching_columns(columns: Iterable[str], names: Iterable[str]) -> list[str]:
-    """The columns that loosely match any of `names`."""
-    keys = set(map(column_key, names))
+    """The columns that loosely match any of `names`.
+
+    >>> matching_columns(["Test ID", "P-Value"], ["p_value", "e_value"])
+    ['P-Value']
+    """
+    keys = column_keys(names)
     return [column for column in columns if column_key(column) in keys]
 
 

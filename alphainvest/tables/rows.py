@@ -59,9 +59,21 @@ def place(column: "pd.Series[Any]", at: int) -> str:
 
 
 def fail_at(rows: Rows, bad: NDArray[np.bool_], message: Callable[[int], str]) -> NoReturn:
-    """Raise an error about the first bad row."""
+    """Raise an error about the first bad row.
+
+    Args:
+        rows: The frame or column by whose numbers the user knows the rows.
+        bad: Whether each row is at fault. At least one is.
+        message: Says what is wrong, given the row's position from 0.
+    """
     row = int(np.argmax(bad))
     raise InputError(f"row {row_numbers(rows)[row]}: {message(row)}")
+
+
+def fail_if_any(rows: Rows, bad: NDArray[np.bool_], message: Callable[[int], str]) -> None:
+    """Raise the error of `fail_at`, unless no row is bad."""
+    if bad.any():
+        fail_at(rows, bad, message)
 
 
 def check_each(
