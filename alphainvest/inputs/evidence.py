@@ -13,6 +13,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Texts = NDArray[np.object_]
+PerTest = ArrayLike | Sequence[float | None]
 
 Bounds = Callable[[Ints, Floats], tuple[Floats, Floats]]
 """Maps rows, and a level for each, to the low and high ends of their effects' intervals.
@@ -86,9 +87,9 @@ class Findings(NamedTuple):
 def findings(
     evidence: EvidenceColumns,
     rows: ArrayLike,
-    p_value: ArrayLike,
-    level: ArrayLike,
-    rejected: ArrayLike,
+    p_value: PerTest,
+    level: PerTest,
+    rejected: PerTest,
 ) -> Findings:
     """The direction of each decided test, and the interval that agrees with its decision.
 
@@ -111,7 +112,8 @@ def findings(
     # One-sided or not, a discovery lies on the side of the null where its estimate is.
     effect = evidence.effect[rows]
     estimate = np.where(np.isnan(effect), evidence.relative_effect[rows], effect)
-    side = np.nan_to_num(np.sign(estimate - evidence.null_value[rows])).astype(np.int64)
+    side = np.sign(estimate - evidence.null_value[rows])
+    side = np.nan_to_num(side).astype(np.int64)
     direction = _DIRECTIONS[side * evidence.better[rows] * rejected]
 
     # A rule that decides by e-values or by batch has no level at which the interval would agree.

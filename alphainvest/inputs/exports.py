@@ -5,12 +5,13 @@ from typing import NamedTuple
 import pandas as pd
 
 from alphainvest.errors import InputError
-from alphainvest.inputs.platforms import PLATFORMS, Columns
-from alphainvest.tables.columns import column_key
-from alphainvest.tables.rows import fail_at, numbered
+from alphainvest.inputs.export_columns import ExportColumns
+from alphainvest.inputs.platforms import PLATFORMS, Platform
+from alphainvest.tables.columns import column_key, column_keys
+from alphainvest.tables.rows import fail_if_any, numbered
 from alphainvest.wording import shown
 
-_NEEDED_KEYS = [set(map(column_key, platform.needs)) for platform in PLATFORMS]
+_NEEDED_KEYS = {platform: column_keys(platform.needs) for platform in PLATFORMS}
 
 
 class Export(NamedTuple):
@@ -37,35 +38,56 @@ def read_export(
         name: The experiment, if no column gives it.
         day_first: Whether 01/02/2024 is in February.
     """
-    keys = set(map(column_key, frame.columns))
-    fitting = [each for each, needs in zip(PLATFORMS, _NEEDED_KEYS, strict=True) if needs <= keys]
-    # A table with ids of its own, such as our own output, is already a table of tests.
-    if "id" in keys or not fitting:
+    platform = _recognise(frame)
+    if platform is None:
         return None
-    platform = fitting[0]
-    frame = numbered(frame.reset_index(drop=True) if frame.index.has_duplicates else frame)
-    columns = Columns(frame, name or "experiment", day_first, platform.experiment)
-    tests = _ordered(_settled(platform.read(columns), platform.name))
-    ours = set(map(column_key, tests.columns))
+    if frame.index.has_duplicates:
+        frame = frame.reset_index(drop=True)
+    frame = numbered(frame)
+    columns = ExportColumns(frame, name or "experiment", day_first, platform.experiment)
+    tests = platform.read(columns)
+    tests = _ordered(_settled(tests, platform.name))
+    ours = column_keys(tests.columns)
     others = [column for column in frame if column_key(column) not in ours]
     return Export(tests.join(frame[others]), platform.name, columns.named)
+
+
+def _recognise(frame: pd.DataFrame) -> Platform | None:
+    """The first platform whose columns a table has."""
+    keys = column_keys(frame.columns)
+    # A table with ids of its own, such as our own output, is already a table of tests.
+    if "id" in keys:
+        return None
+    for platform, needed in _NEEDED_KEYS.items():
+        if needed <= keys:
+            return platform
+    return None
 
 
 def _settled(tests: pd.DataFrame, platform: str) -> pd.DataFrame:
     """With ids and groups, and with each failed test marked invalid."""
     if tests.empty:
         raise InputError(f"the {platform} export holds no tests")
+    experiment = tests["experiment"]
+    metric = tests["metric"]
+    ids = experiment + "/" + metric + "/" + tests["arm"]
+
+    def problem(row: int) -> str:
+        return (
+            f"the {platform} export has the test {shown(ids.iloc[row])} twice; "
+            "add a column 'experiment' to tell them apart"
+        )
+
+    fail_if_any(ids, ids.duplicated().to_numpy(), problem)
+
     ended = tests["status"] == "finished"
-    reason = tests["reason"].mask(tests["p_value"].isna() & tests["reason"].isna(), "no p-value")
-    subject = "experiment '" + tests["experiment"] + "', metric '" + tests["metric"] + "': "
-    reason = (subject + f"{platform} reports " + reason).where(ended)
-    ids = tests["experiment"] + "/" + tests["metric"] + "/" + tests["arm"]
-    if (repeated := ids.duplicated().to_numpy()).any():
-        problem = f"the {platform} export has the test {shown(ids[repeated].iloc[0])} twice"
-        fail_at(ids, repeated, lambda _: f"{problem}; add a column 'experiment' to tell them apart")
+    unexplained = tests["p_value"].isna() & tests["reason"].isna()
+    cause = tests["reason"].mask(unexplained, "no p-value")
+    subject = "experiment '" + experiment + "', metric '" + metric + "': "
+    reason = (subject + f"{platform} reports " + cause).where(ended)
     return tests.assign(
         id=ids,
-        group=tests["experiment"],
+        group=experiment,
         p_value=tests["p_value"].where(ended & reason.isna()),
         method=platform,
         status=tests["status"].mask(reason.notna(), "invalid"),
@@ -76,6 +98,8 @@ def _settled(tests: pd.DataFrame, platform: str) -> pd.DataFrame:
 def _ordered(tests: pd.DataFrame) -> pd.DataFrame:
     """Experiments by their start, or as they come; their tests in the export's order."""
     first = tests.groupby("experiment")["position"].transform("min")
-    by = ["started_at"] * ("started_at" in tests) + ["first", "position"]
-    ordered = tests.assign(first=first).sort_values(by).drop(columns=["first", "position"])
-    return ordered[["id", "group", *ordered.columns.drop(["id", "group"])]]
+    places = ["first", "position"]
+    by = ["started_at", *places] if "started_at" in tests else places
+    ordered = tests.assign(first=first).sort_values(by).drop(columns=places)
+    rest = ordered.columns.drop(["id", "group"])
+    return ordered[["id", "group", *rest]]
