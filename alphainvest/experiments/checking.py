@@ -6,7 +6,8 @@ from alphainvest.experiments import verdicts
 from alphainvest.experiments.state import State, Test
 from alphainvest.experiments.writer import stored_state
 from alphainvest.stream import events, search
-from alphainvest.stream.snapshot import Snapshot, StoredTest, differs
+from alphainvest.stream.hashes import differs
+from alphainvest.stream.snapshot import Snapshot, StoredTest
 from alphainvest_storage.schema import Event
 
 _PAGE = 500

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, compress
 from typing import Any
@@ -21,6 +21,7 @@ from alphainvest.stream.events import (
     ABANDON,
     CANCEL,
     CHANGE,
+    DECIDING,
     ENDING,
     EXPERIMENT,
     EXPERIMENT_MODEL,
@@ -52,8 +53,7 @@ _FOR_THE_RULE = {
     RELEASE: rule_events.FINISH,
     ABANDON: rule_events.ABANDON,
 }
-_DECIDING = frozenset({TEST, FINISH, HOLD})
-_WITH_A_RESULT = _DECIDING | {RELEASE}
+_WITH_A_RESULT = DECIDING | {RELEASE}
 _NO_CONTEXT = Context.blank(0)
 
 
@@ -72,7 +72,14 @@ def terms_of(opening: Event, rule: Rule) -> Floats:
     stored = from_bytes(opening.data)
     if len(stored) == len(rule.terms):
         return stored
-    return np.append(stored, list(rule.terms.values())[len(stored) :])
+    defaults = list(rule.terms.values())
+    return np.append(stored, defaults[len(stored) :])
+
+
+def contexts_of(openings: Sequence[Event]) -> Context:
+    """The contexts that some tests started with, as a model is fitted to them."""
+    records = [load(opening.context) for opening in openings]
+    return Context.for_fitting(records)
 
 
 class Accounts:
@@ -80,6 +87,11 @@ class Accounts:
 
     The side account has a plain rule of its own. Its tests have negative positions, and neither
     earn nor spend the stream's wealth.
+
+    Args:
+        setup: Gives the rule that the tally's settings stand for.
+        tally: What the log adds up to so far. It is changed in place.
+        state: The main rule's numbers, of which the first is the free wealth.
     """
 
     def __init__(self, setup: Setup, tally: Tally, state: Floats) -> None:
@@ -94,7 +106,10 @@ class Accounts:
         return float(self.state[0])
 
     def note(self, kind: str, step: int, detail: Mapping[str, Any], data: bytes | None) -> None:
-        """Take account of an event that is about no test."""
+        """Take account of an event that is about no test, such as a grant or a new model.
+
+        The arguments are the event's fields. Kinds that add up to nothing are passed over.
+        """
         tally = self.tally
         if kind == MODEL:
             tally.models += 1
@@ -122,7 +137,12 @@ class Accounts:
     ) -> Outcomes:
         """Run operations of one account through its rule, and add them to the tally.
 
-        `openings` has the first event of each earlier test that the operations continue.
+        Args:
+            operations: All new, and none of them a correction.
+            openings: The first event of each earlier test that the operations continue.
+            side: Whether they belong to the side account.
+            models: Where a rule that learns gets the model for each test.
+            progress: Called with the number of tests decided, and the number in all.
         """
         decider, state = self._account(side)
         started = self.tally.side_tests if side else self.tally.tests
@@ -140,30 +160,51 @@ class Accounts:
         return outcomes
 
     def correct(self, kind: str, opening: Event, discovery: bool) -> Outcomes:
-        """Cancel a running test, or retract a finished one."""
-        side, tally = on_side(opening), self.tally
+        """Cancel a running test, or retract a finished one.
+
+        Args:
+            kind: `CANCEL` or `RETRACT`.
+            opening: The test's first event, which has its level and stake.
+            discovery: Whether the test was rejected. If not, a retraction moves no wealth.
+        """
+        tally = self.tally
+        side = on_side(opening)
         decider, state = self._account(side)
         rule = decider.rule
-        test = (abs(opening.position or 0), terms_of(opening, rule), opening.level, opening.stake)
+        position = abs(opening.position or 0)
+        terms = terms_of(opening, rule)
         if kind == CANCEL:
-            self._keep(side, rule.cancel(state, *test))
-            tally.running -= not side
-            tally.cancelled += not side
-        elif discovery:
-            self._keep(side, rule.retract(state, *test))
-            tally.side_discoveries -= side
-            tally.discoveries -= not side
-            tally.retracted += not side
-        tally.retractions += kind != CANCEL
+            state = rule.cancel(state, position, terms, opening.level, opening.stake)
+            self._keep(side, state)
+            if not side:
+                tally.running -= 1
+                tally.cancelled += 1
+        else:
+            tally.retractions += 1
+            if discovery:
+                state = rule.retract(state, position, terms, opening.level, opening.stake)
+                self._keep(side, state)
+                if side:
+                    tally.side_discoveries -= 1
+                else:
+                    tally.discoveries -= 1
+                    tally.retracted += 1
         return Outcomes(
-            [opening.position], [opening.level], [opening.stake], [False], [self.wealth], [None]
+            position=[opening.position],
+            level=[opening.level],
+            stake=[opening.stake],
+            rejected=[False],
+            wealth=[self.wealth],
+            terms=[None],
         )
 
     def _account(self, side: bool) -> tuple[Decider, Floats]:
+        """An account's rule and state. Give the state back with `_keep` once it has changed."""
         if not side:
             return self.decider, self.state
         decider = self.setup.side_decider(self.decider.rule.alpha)
-        return decider, np.array(self.tally.side_state or decider.rule.initial_state())
+        state = self.tally.side_state or decider.rule.initial_state()
+        return decider, np.array(state)
 
     def _keep(self, side: bool, state: Floats) -> None:
         if side:
@@ -172,12 +213,15 @@ class Accounts:
             self.state = state
 
     def _change(self, settings: Settings) -> None:
-        tally, old = self.tally, self.setup.settings(self.tally)
+        """Put new settings in force, and hand each account's state over to its new rule."""
+        tally = self.tally
+        old = self.setup.settings(tally)
         previous = self.decider
         previous_side, side_state = self._account(side=True)
         tally.settings = settings._asdict()
         tally.changes += 1
-        if (settings.version, settings.settings) == (old.version, old.settings):
+        only_the_format = settings.version == old.version and settings.settings == old.settings
+        if only_the_format:
             self.setup.remember(tally, previous)
             return
         self.decider = self.setup.decider(tally)
@@ -188,11 +232,14 @@ class Accounts:
             # Nothing rests on the old settings, so the change costs no guarantee and no mask.
             self.state = self.decider.rule.initial_state()
         if tally.side_state:
-            side_rule = self._account(side=True)[0].rule
-            self._keep(True, side_rule.take_over(previous_side.rule, side_state))
+            side_decider, _ = self._account(side=True)
+            side_state = side_decider.rule.take_over(previous_side.rule, side_state)
+            self._keep(side=True, state=side_state)
 
     def _count(self, operations: Operations, outcomes: Outcomes, side: bool) -> None:
-        tally, count = self.tally, Counter(operations.kind)
+        """Add a run to the tally. Of the side account, only tests and discoveries are counted."""
+        tally = self.tally
+        count = Counter(operations.kind)
         started = count[TEST] + count[START] + count[HOLD]
         tally.invalid += count[INVALID]
         if side:
@@ -204,18 +251,32 @@ class Accounts:
         tally.running += count[START] - count[FINISH] - count[ABANDON]
         tally.held += count[HOLD] - count[RELEASE]
         tally.abandoned += count[ABANDON]
-        ended: Any = compress(outcomes.position, map(ENDING.__contains__, operations.kind))
+        is_ending = map(ENDING.__contains__, operations.kind)
+        ended: Any = compress(outcomes.position, is_ending)
         tally.last_ended = max([tally.last_ended, *ended])
 
 
 def _batch(
     decider: Decider, operations: Operations, openings: Mapping[str, Event], started: int
 ) -> tuple[EventBatch, list[int]]:
-    """What the rule runs on, and each operation's row in it; −1 for an invalid test."""
+    """Turn operations into the arrays that a rule runs on.
+
+    The batch has a row for each test: first those that are carried over from earlier writes, and
+    then those that start here.
+
+    Args:
+        openings: The first events of the tests that are carried over.
+        started: How many tests the account has had before.
+
+    Returns:
+        The batch, and each operation's row in it; −1 for an invalid test.
+    """
+    rule = decider.rule
     carried = list(openings.values())
-    starts = [kind in STARTING for kind in operations.kind]
-    ids = [*openings, *compress(operations.id, starts)]
-    row_of = dict(zip(ids, range(len(ids)), strict=True))
+    is_start = [kind in STARTING for kind in operations.kind]
+    ids = [*openings, *compress(operations.id, is_start)]
+    count = len(ids)
+    row_of = dict(zip(ids, range(count), strict=True))
     rows = [row_of.get(test, -1) for test in operations.id]
     events = [
         row * rule_events.KINDS + _FOR_THE_RULE[kind]
@@ -224,25 +285,28 @@ def _batch(
     ]
 
     first = started + 1 - len(carried)
-    position = np.arange(first, first + len(ids))
-    value = _values(decider.rule, operations, rows, len(ids))
-    details = [NOTHING] * len(carried) + list(compress(operations.detail, starts))
-    tests = decider.new_tests(position, value, _inputs(decider.rule, details))
+    position = np.arange(first, first + count)
+    value = _values(rule, operations, rows, count)
+    details = [NOTHING] * len(carried)
+    details += compress(operations.detail, is_start)
+    tests = decider.new_tests(position, value, _inputs(rule, details))
     for row, opening in enumerate(carried):
         tests.position[row] = abs(opening.position or 0)
         tests.level[row] = opening.level
         tests.stake[row] = opening.stake
-        tests.terms[row] = terms_of(opening, decider.rule)
+        tests.terms[row] = terms_of(opening, rule)
 
+    learns = decider.learner is not None
+    starting = count - len(carried)
     context = _NO_CONTEXT
-    if decider.learner is not None and len(ids) > len(carried):
-        context = operations.source.context(list(compress(operations.row, starts)))
+    if learns and starting:
+        source_rows = list(compress(operations.row, is_start))
+        context = operations.source.context(source_rows)
         if carried:
-            earlier = Context.for_fitting([load(opening.context) for opening in carried])
-            context = Context.concat([earlier, context])
+            context = Context.concat([contexts_of(carried), context])
     batch = EventBatch(np.array(events, np.int64), tests, context, len(carried))
     # A model learns from the batch only if both its cutoff and its first test start here.
-    if decider.learner is not None and len(ids) > len(carried) + 1:
+    if learns and starting > 1:
         batch = _with_dependence(batch, operations, carried, rows)
     return batch, rows
 
@@ -250,13 +314,16 @@ def _batch(
 def _with_dependence(
     batch: EventBatch, operations: Operations, carried: list[Event], rows: list[int]
 ) -> EventBatch:
+    """The batch with what only a fit needs: each test's group, and whether it is dependent."""
     dependent = np.zeros(len(batch.tests), bool)
-    dependent[: len(carried)] = [shows_dependence(load(opening.detail)) for opening in carried]
+    for row, opening in enumerate(carried):
+        dependent[row] = shows_dependence(load(opening.detail))
     for row, detail in zip(rows, operations.detail, strict=True):
         if detail and row >= 0 and shows_dependence(detail):
             dependent[row] = True
-    starts = (kind in STARTING for kind in operations.kind)
-    groups = [*(opening.group_id for opening in carried), *compress(operations.group, starts)]
+    is_start = (kind in STARTING for kind in operations.kind)
+    groups = [opening.group_id for opening in carried]
+    groups += compress(operations.group, is_start)
     return replace(batch, dependent=dependent, group=np.array(groups, object))
 
 
@@ -269,22 +336,33 @@ def _values(rule: Rule, operations: Operations, rows: list[int], count: int) -> 
         if kind in _WITH_A_RESULT:
             p_values[row] = p_value
             e_values[row] = e_value
+    p_column = np.array(p_values, float)
     if e_values.count(None) == count:
-        return rule.values(np.array(p_values, float), None)
-    return rule.values(np.array(p_values, float), np.array(e_values, float))
+        return rule.values(p_column, None)
+    return rule.values(p_column, np.array(e_values, float))
 
 
 def _inputs(rule: Rule, details: list[Mapping[str, Any]]) -> dict[str, Floats]:
+    """A column for each term that callers give, such as a weight; NaN where a test has none."""
     if not any(details):
         return {}
-    names = [name for name in INPUT_TERMS if name in rule.terms]
-    return {name: np.array([detail.get(name) for detail in details], float) for name in names}
+    columns = {}
+    for name in INPUT_TERMS:
+        if name in rule.terms:
+            given = [detail.get(name) for detail in details]
+            columns[name] = np.array(given, float)
+    return columns
 
 
 def _outcomes(
     operations: Operations, rows: list[int], tests: Tests, wealth: list[float]
 ) -> Outcomes:
-    """The tests' results by operation. `wealth` is before the run, and after each event."""
+    """The rule's results, which it gives by test, laid out by operation.
+
+    Args:
+        rows: Each operation's row in `tests`.
+        wealth: Before the run, and then after each event that the rule heard.
+    """
     kinds = operations.kind
     # Each column ends in the cell of an invalid test, whose row is −1. Adding 0.0 turns −0.0,
     # which SQLite would not give back, into 0.0.
@@ -298,16 +376,19 @@ def _outcomes(
     terms = to_bytes(tests.terms)
     width = tests.terms.shape[1] * _STORED_FLOAT.itemsize
     events_run = accumulate(kind in _FOR_THE_RULE for kind in kinds)
+    stored_terms: list[bytes | None] = [None] * len(kinds)
+    if width:
+        for index, kind in enumerate(kinds):
+            if kind in STARTING:
+                offset = rows[index] * width
+                stored_terms[index] = terms[offset : offset + width]
     return Outcomes(
         position=[position[row] for row in rows],
         level=[level[row] for row in rows],
         stake=[stake[row] for row in rows],
         rejected=[
-            kind in _DECIDING and rejected[row] for kind, row in zip(kinds, rows, strict=True)
+            kind in DECIDING and rejected[row] for kind, row in zip(kinds, rows, strict=True)
         ],
         wealth=[wealth[count] + 0.0 for count in events_run],
-        terms=[
-            terms[row * width : (row + 1) * width] if width and kind in STARTING else None
-            for kind, row in zip(kinds, rows, strict=True)
-        ],
+        terms=stored_terms,
     )

@@ -14,24 +14,33 @@ MAX_GRANT = 1e6
 MAX_CHANGES = 10_000
 
 
-def grant(pending: PendingWrite, rewards: Any, reason: Any) -> None:
-    """Add wealth. The reason names the grant, so that sending it again adds nothing."""
-    rewards = values.check_amount(rewards, "rewards")
-    if not 0 < rewards <= MAX_GRANT:
-        raise InputError(f"rewards is {rewards:g}; it must be above 0 and at most {MAX_GRANT:,.0f}")
-    reason = values.check_name(reason, "reason")
-    earlier = pending.snapshot.find(note_step(GRANT), reason)
+def grant(pending: PendingWrite, rewards: object, reason: object) -> None:
+    """Add wealth. The reason names the grant, so that sending it again adds nothing.
+
+    Raises:
+        ConflictError: An earlier grant had this reason and another amount.
+    """
+    amount = values.check_amount(rewards, "rewards")
+    if not 0 < amount <= MAX_GRANT:
+        raise InputError(f"rewards is {amount:g}; it must be above 0 and at most {MAX_GRANT:,.0f}")
+    name = values.check_name(reason, "reason")
+    earlier = pending.snapshot.find(note_step(GRANT), name)
     if earlier is None:
-        pending.add_note(GRANT, 0, {"rewards": rewards}, name=reason)
-    elif (stored := load(earlier.detail)["rewards"]) != rewards:
+        pending.add_note(GRANT, number=0, detail={"rewards": amount}, name=name)
+        return
+    stored = load(earlier.detail)["rewards"]
+    if stored != amount:
         raise ConflictError(
-            f"the grant {shown(reason)} was of {stored:g} rewards, not {rewards:g}; "
+            f"the grant {shown(name)} was of {stored:g} rewards, not {amount:g}; "
             "give a new grant a reason of its own"
         )
 
 
 def change(pending: PendingWrite, options: dict[str, Any]) -> None:
-    """Give alpha or the rule's options new values."""
+    """Give alpha or the rule's options new values.
+
+    A `max_level` that equals alpha is taken for the default, and so moves with alpha.
+    """
     old = pending.settings
     if not options:
         raise InputError("nothing was given to change; name alpha or one of the rule's options")
@@ -46,11 +55,14 @@ def change(pending: PendingWrite, options: dict[str, Any]) -> None:
 def upgrade(pending: PendingWrite) -> None:
     """Move to the latest version of the rule, and to today's meaning of each call."""
     old = pending.settings
-    is_latest = old.version == type(pending.rule).versions()[-1]
-    _move_to(pending, pending.rule if is_latest else make_rule(old.rule, **old.settings), FORMAT)
+    versions = type(pending.rule).versions()
+    is_latest = old.version == versions[-1]
+    rule = pending.rule if is_latest else make_rule(old.rule, **old.settings)
+    _move_to(pending, rule, FORMAT)
 
 
 def _move_to(pending: PendingWrite, rule: Rule, format: int) -> None:
+    """Log the rule's settings unless they are in force already, so that a retry adds nothing."""
     settings = Settings.of(rule, pending.settings.history, format)
     if settings == pending.settings:
         return

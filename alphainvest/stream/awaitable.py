@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def is_async(connection: Any) -> bool:
+def is_async(connection: object) -> bool:
     """Whether this is one of SQLAlchemy's async connections or sessions."""
     package = sys.modules.get("sqlalchemy.ext.asyncio")  # a host that has one has imported it
     if package is None:
@@ -23,13 +23,18 @@ class AwaitableStream:
 
     `history_pages` is for `async for`. `experiment(name)` gives an experiment whose calls are
     awaited in the same way.
+
+    Args:
+        connection: The host's async connection or session.
+        plain: The stream or experiment whose calls are offered.
+        join: Gives the counterpart of `plain` inside a blocking connection's transaction.
     """
 
     def __init__(self, connection: Any, plain: Any, join: Callable[[Any], Any]) -> None:
-        """`join` gives the counterpart of `plain` inside a blocking connection's transaction."""
         # A scoped session stands for the one of the task that calls it.
         self._connection = connection() if callable(connection) else connection
-        self._plain, self._join = plain, join
+        self._plain = plain
+        self._join = join
 
     def __repr__(self) -> str:
         return f"<awaitable {self._plain!r}>"
@@ -40,7 +45,7 @@ class AwaitableStream:
             return method
 
         @functools.wraps(method)
-        async def call(*arguments: Any, **keywords: Any) -> Any:
+        async def call(*arguments: object, **keywords: object) -> Any:
             return await self._run(lambda joined: getattr(joined, name)(*arguments, **keywords))
 
         return call
@@ -48,15 +53,23 @@ class AwaitableStream:
     def experiment(self, name: str) -> "AwaitableStream":
         """One of the stream's experiments, inside the same transaction."""
         plain = self._plain.experiment(name)
-        return AwaitableStream(self._connection, plain, lambda it: self._join(it).experiment(name))
 
-    async def history_pages(self, *arguments: Any, **keywords: Any) -> AsyncIterator[Any]:
+        def join(blocking: object) -> object:
+            return self._join(blocking).experiment(name)
+
+        return AwaitableStream(self._connection, plain, join)
+
+    async def history_pages(self, *arguments: object, **keywords: object) -> AsyncIterator[Any]:
         """The pages of `Stream.history_pages`, each read when it is asked for."""
         pages = await self._run(lambda joined: joined.history_pages(*arguments, **keywords))
-        while (page := await self._connection.run_sync(lambda _: next(pages, None))) is not None:
+        while True:
+            page = await self._connection.run_sync(lambda _: next(pages, None))
+            if page is None:
+                return
             yield page
 
     async def _run(self, work: Callable[[Any], T]) -> T:
+        """Do blocking work on the joined stream. SQLAlchemy awaits each of its queries."""
         answer: T = await self._connection.run_sync(lambda blocking: work(self._join(blocking)))
         return answer
 

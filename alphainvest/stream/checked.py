@@ -1,9 +1,14 @@
-"""A user's call on single tests or on a group, as checked operations."""
+"""A user's call on single tests or on a group, as checked operations.
+
+This is the edge of the package: an argument typed `object` may be anything that a caller passed,
+and what comes out can be trusted. Nothing here reads the log, so a bad call takes no lock.
+`Stream` documents what each argument means.
+"""
 
 import math
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs import values
@@ -13,62 +18,81 @@ from alphainvest.stream.events import ABANDON, FINISH, HOLD, INVALID, LOOK, STAR
 from alphainvest.stream.operations import NOTHING, Operation, bounded_json, check_valid
 from alphainvest.wording import shown
 
+if TYPE_CHECKING:
+    from alphainvest.inputs.guards import Trust
 
-def start(test: Any, context: Any, group: Any, **declared: Any) -> Operation:
+
+def start(test: object, context: object, group: object, **declared: object) -> Operation:
     """Start a test. `declared` has its lag and weights, each None if it was not given."""
-    detail: dict[str, Any] = {}
+    detail: dict[str, float] = {}
     for name, value in declared.items():
         if value is not None:
             check = values.check_count if name == "lag" else values.check_amount
             detail[name] = check(value, name)
     if group is not None:
         group = values.check_name(group, "group")
-    return _about(test, START, group=group, context=values.check_context(context), detail=detail)
+    facts = values.check_context(context)
+    return _about(test, START, group=group, context=facts, detail=detail)
 
 
-def finish(test: Any, outcome: Any, e_value: Any = None) -> Operation:
-    """Finish a test with a p-value, an e-value or Evidence."""
+def finish(test: object, outcome: object, e_value: object = None) -> Operation:
+    """Finish a test. Evidence that calls its own data invalid gives an `INVALID` operation.
+
+    Args:
+        test: An id or a ticket.
+        outcome: A p-value or `Evidence`. It may be None if there is an e-value.
+        e_value: It wins over the evidence's own.
+    """
     if hasattr(outcome, "evidence"):
         raise InputError("this result holds several p-values; send it with test_group")
     if not isinstance(outcome, Evidence):
         return _about(test, FINISH, **_result(outcome, e_value))
-    if outcome.invalid or not isinstance(outcome.p_value, float) or math.isnan(outcome.p_value):
+    has_p_value = isinstance(outcome.p_value, float) and not math.isnan(outcome.p_value)
+    if outcome.invalid or not has_p_value:
         check_valid(test, outcome)  # otherwise it is refused later, unless it is a repeat
     if outcome.invalid:
         return _about(test, INVALID, detail=_reason(outcome.invalid))
-    result = _result(outcome.p_value, outcome.e_value if e_value is None else e_value)
-    detail = NOTHING if outcome.look is None else _look(outcome.look)
+    if e_value is None:
+        e_value = outcome.e_value
+    result = _result(outcome.p_value, e_value)
+    detail = _look(outcome.look)
     return _about(test, FINISH, **result, detail=detail, evidence=outcome)
 
 
 def whole(
-    id: Any,
-    p_value: Any = None,
-    context: Any = None,
-    group: Any = None,
+    id: object,
+    p_value: object = None,
+    context: object = None,
+    group: object = None,
     *,
-    e_value: Any = None,
-    lag: Any = None,
-    prior_weight: Any = None,
-    penalty_weight: Any = None,
+    e_value: object = None,
+    lag: object = None,
+    prior_weight: object = None,
+    penalty_weight: object = None,
 ) -> Operation:
-    """Start and finish a test at once. The caller's context wins over the evidence's own."""
+    """Start and finish a test at once. The arguments are those of `Stream.test`.
+
+    The caller's context wins over the evidence's own. A test with a lag becomes a `HOLD`: it is
+    decided now, but the rule hears the outcome only once later tests no longer depend on it.
+    """
     end = finish(id, p_value, e_value)
     if isinstance(p_value, Evidence) and p_value.context:
         context = {**p_value.context, **values.check_context(context)}
-    weights = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
-    begin = start(id, context, group, **weights, lag=lag)
-    kind = TEST if lag is None else HOLD
-    return end._replace(
-        kind=INVALID if end.kind == INVALID else kind,
-        group=begin.group,
-        context=begin.context,
-        detail={**begin.detail, **end.detail},
+    begin = start(
+        id, context, group, prior_weight=prior_weight, penalty_weight=penalty_weight, lag=lag
     )
+    if end.kind == INVALID:
+        kind = INVALID
+    elif lag is None:
+        kind = TEST
+    else:
+        kind = HOLD
+    detail = {**begin.detail, **end.detail}
+    return end._replace(kind=kind, group=begin.group, context=begin.context, detail=detail)
 
 
-def look(test: Any, evidence: Any) -> Operation:
-    """Look at a running test's data so far."""
+def look(test: object, evidence: Evidence) -> Operation:
+    """Look at a running test's data so far. If the data is invalid, the test is abandoned."""
     operation = finish(test, evidence)
     if operation.kind == INVALID:
         return operation._replace(kind=ABANDON, evidence=evidence)
@@ -80,39 +104,50 @@ def look(test: Any, evidence: Any) -> Operation:
     return operation._replace(kind=LOOK)
 
 
-def give_up(kind: str, test: Any, reason: Any) -> Operation:
+def give_up(kind: str, test: object, reason: object) -> Operation:
     """Abandon, cancel or retract a test."""
     return _about(test, kind, detail=_reason(reason))
 
 
-def start_group(group: Any, ids: Any, context: Any, **weights: Any) -> list[Operation]:
+def start_group(group: object, ids: object, context: object, **weights: object) -> list[Operation]:
     """Start tests together. `ids` may map each id to a context of its own."""
     if isinstance(ids, str | bytes) or not isinstance(ids, Sized):
         raise InputError(f"ids is {shown(ids)}; it must be a list of ids")
     check_row_count(len(ids))
     shared = values.check_context(context)
     group = values.check_name(group, "group")
-    listed: Any = ids
-    members = ids.items() if isinstance(ids, Mapping) else [(member, None) for member in listed]
-    starts = [
-        start(member, shared | values.check_context(own), group, **weights)._replace(joined=True)
-        for member, own in members
-    ]
+    members: Iterable[tuple[object, object]]
+    if isinstance(ids, Mapping):
+        members = ids.items()
+    else:
+        members = [(member, None) for member in cast(Iterable[object], ids)]
+    starts = []
+    for member, own in members:
+        facts = shared | values.check_context(own)
+        operation = start(member, facts, group, **weights)
+        starts.append(operation._replace(joined=True))
     _check_distinct(starts)
     return starts
 
 
 def whole_group(
-    group: Any, members: Any, context: Any, **weights: Any
+    group: object, members: object, context: object, **weights: object
 ) -> tuple[list[Operation], list[Operation]]:
-    """The starts of a group's valid tests, and then an ending for each member."""
+    """Decide a group whose results are in, under the ids "group/name".
+
+    All members start before any ends, so that no level depends on a sibling's outcome.
+
+    Returns:
+        The starts of the valid members, and an ending for every member.
+    """
     spelt = group if isinstance(group, str) else values.check_name(group, "group")
     tests = [
         whole(f"{spelt}/{name}", outcome, context, spelt, **weights)
         for name, outcome in _named(members)
     ]
     _check_distinct(tests)
-    starts, ends = [], []
+    starts = []
+    ends = []
     for member in tests:
         if member.kind == TEST:
             declared = {name: member.detail[name] for name in weights if name in member.detail}
@@ -122,14 +157,18 @@ def whole_group(
     return starts, ends
 
 
-def objection(members: list[Operation], trust: Any) -> InputError | None:
-    """The order guard's refusal of a group, if it has one."""
+def objection(members: list[Operation], trust: "Trust") -> InputError | None:
+    """The order guard's refusal of a group whose p-values look sorted, if it has one.
+
+    It is returned and not raised, because a group that is stored already still gets its answers.
+    """
     p_values = [member.p_value for member in members if member.p_value is not None]
     if len(p_values) < MIN_ROWS:
         return None
     from alphainvest.inputs.table import check_tests
 
-    return check_tests({"p_value": p_values, "group": 0}, trust=trust, may_be_stored=True).objection
+    one_group = {"p_value": p_values, "group": 0}
+    return check_tests(one_group, trust=trust, may_be_stored=True).objection
 
 
 def check_row_count(count: int) -> None:
@@ -141,14 +180,18 @@ def check_row_count(count: int) -> None:
         )
 
 
-def _about(test: Any, kind: str, **fields: Any) -> Operation:
-    given = test.id if isinstance(test, Ticket) else test
-    name = values.check_name(given)
-    spelling = given if isinstance(given, str) and given != name else None
-    return Operation(kind, name, spelling=spelling, **fields)
+def _about(test: object, kind: str, **fields: Any) -> Operation:
+    """An operation on the test that an id or a ticket names, with these other fields."""
+    if isinstance(test, Ticket):
+        test = test.id
+    name = values.check_name(test)
+    if isinstance(test, str) and test != name:
+        fields["spelling"] = test
+    return Operation(kind, name, **fields)
 
 
-def _result(p_value: Any, e_value: Any) -> dict[str, Any]:
+def _result(p_value: object, e_value: object) -> dict[str, object]:
+    """A test's checked p-value and e-value. Either may be missing, but not both."""
     if e_value is not None:
         e_value = values.check_amount(e_value, "e_value")
     if p_value is not None or e_value is None:
@@ -156,7 +199,8 @@ def _result(p_value: Any, e_value: Any) -> dict[str, Any]:
     return {"p_value": p_value, "e_value": e_value}
 
 
-def _named(members: Any) -> list[tuple[Any, Any]]:
+def _named(members: object) -> list[tuple[object, object]]:
+    """The name and the outcome of each member. Evidence with no name is numbered from 1."""
     if isinstance(members, EvidenceGroup):
         members = members.evidence
     if isinstance(members, Sized):
@@ -176,14 +220,21 @@ def _check_distinct(operations: list[Operation]) -> None:
         seen.add(operation.id)
 
 
-def _reason(reason: Any) -> Mapping[str, Any]:
-    return NOTHING if reason is None else {"reason": values.check_text(str(reason), "reason")}
+def _reason(reason: object) -> Mapping[str, Any]:
+    if reason is None:
+        return NOTHING
+    return {"reason": values.check_text(str(reason), "reason")}
 
 
-def _look(look: Look) -> Mapping[str, Any]:
+def _look(look: Look | None) -> Mapping[str, Any]:
+    """What an event keeps of a sequential test's look, to recognise it if it is sent again."""
+    if look is None:
+        return NOTHING
     if values.check_amount(look.size, "the look's size") >= values.LARGEST:
         raise InputError(f"the look's size is {shown(look.size)}; it must be a finite number")
-    fields = asdict(look) | {"size": _plain_number(look.size), "final": bool(look.final)}
+    fields = asdict(look)
+    fields["size"] = _plain_number(look.size)
+    fields["final"] = bool(look.final)
     try:
         # Through JSON and back, so that it compares equal to the same look read from the log.
         return load(bounded_json({"look": fields}, "the look"))
@@ -191,5 +242,8 @@ def _look(look: Look) -> Mapping[str, Any]:
         raise InputError(f"a look's design and totals must be plain JSON: {error}") from None
 
 
-def _plain_number(number: Any) -> float:
-    return number if type(number) is int and number < 2**53 else float(number)
+def _plain_number(number: float) -> float:
+    """A number that JSON keeps exactly, whichever numeric type it came as."""
+    if type(number) is int and number < 2**53:
+        return number
+    return float(number)

@@ -34,6 +34,7 @@ RELEASE = "release"
 STARTING = frozenset({TEST, START, HOLD})
 OPENING = STARTING | {INVALID}
 ENDING = frozenset({TEST, FINISH, ABANDON, CANCEL, RELEASE})
+DECIDING = frozenset({TEST, FINISH, HOLD})
 CORRECTIONS = frozenset({CANCEL, RETRACT})
 
 STATUS: dict[str, TestStatus] = {
@@ -72,7 +73,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def note_step(kind: str, number: int = 0) -> int:
-    """The step under which a note is found again. Each kind has a range of negative steps."""
+    """The step under which a note is found again.
+
+    The log finds an event by its name and step. A test's events have steps that follow its life;
+    each kind of note has a range of negative steps, in which `number` counts down.
+    """
     return _FIRST_STEPS[kind] - number
 
 
@@ -81,6 +86,9 @@ class Tally:
     """What the log adds up to. It is kept in the stream's row, and never grows.
 
     Attributes:
+        tests: Those that have started in the main account, and so the last one's position.
+        invalid: Tests whose data could not be trusted. They got no level and no position.
+        usage: The `Usage` flags so far, on which the stream's guarantee depends.
         retracted: Discoveries that were taken back. They no longer count in `discoveries`.
         retractions: Decisions of any kind and account that were taken back.
         held: Decided tests whose outcome the rule has not heard yet, because of a lag.
@@ -120,7 +128,7 @@ class Tally:
     side_state: list[float] = field(default_factory=list)
 
 
-def dump(value: Any) -> str | None:
+def dump(value: object) -> str | None:
     """JSON for the log; None for an empty mapping."""
     if not value:
         return None
@@ -165,33 +173,50 @@ def microseconds(time: datetime) -> int:
 
 
 def index_changes(events: Iterable[Event], changes: IndexChanges | None = None) -> IndexChanges:
-    """What these events do to the indexes, added to any earlier changes."""
+    """What these events do to the indexes of open tests and of experiments.
+
+    A test that both starts and ends among them never reaches the index.
+
+    Args:
+        events: In the log's order.
+        changes: Those of the events before, which are then added to in place.
+    """
     changes = changes or IndexChanges()
     for event in events:
         kind = event.kind
         if kind == TEST:
             continue
         if kind in STARTING:
-            changes.opened.add(OpenTest(int(kind == HOLD), event.position or 0))
+            changes.opened.add(_open_test(event))
         elif kind in ENDING:
-            test = OpenTest(int(kind == RELEASE), event.position or 0)
+            test = _open_test(event)
             if test in changes.opened:
                 changes.opened.remove(test)
             else:
                 changes.closed.add(test)
         elif kind == EXPERIMENT:
-            name, detail = event.test_id, load(event.detail)
-            first = (
-                changes.experiments[name].first_seq if name in changes.experiments else event.seq
-            )
+            name = event.test_id
+            detail = load(event.detail)
+            earlier = changes.experiments.get(name)
+            first = earlier.first_seq if earlier else event.seq
             changes.experiments[name] = ExperimentRow(
                 name, first, event.seq, detail["verdict"], detail["started_at"]
             )
     return changes
 
 
+def _open_test(event: Event) -> OpenTest:
+    """The entry that a start or a hold adds to the index, and that its ending takes out."""
+    held = event.kind in (HOLD, RELEASE)
+    return OpenTest(int(held), event.position or 0)
+
+
 def old_spellings(events: Iterable[Event]) -> set[Spelling]:
-    """The tests among these events whose ids are spelt otherwise today."""
+    """The tests among these events whose ids are spelt otherwise today.
+
+    Format 1 stored an id as it was given, and today it is normalised first. These entries let a
+    retry find the test that it repeats.
+    """
     return {
         Spelling(plain, event.seq)
         for event in events
@@ -216,6 +241,9 @@ def decision(event: Event) -> Decision:
     """The answer to anything else that is done to a test."""
     detail = load(event.detail)
     interval = detail.get("interval")
+    if interval:
+        low, high = interval
+        interval = float(low), float(high)  # an open end is stored as text
     return Decision(
         id=event.test_id,
         p_value=event.p_value,
@@ -226,7 +254,7 @@ def decision(event: Event) -> Decision:
         position=event.position,
         group=event.group_id,
         effect=detail.get("effect"),
-        interval=interval and (float(interval[0]), float(interval[1])),
+        interval=interval,
         direction=detail.get("direction"),
         reason=detail.get("reason"),
     )

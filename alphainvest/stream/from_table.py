@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from alphainvest.context.table import Context
 from alphainvest.inputs import names as table_names
@@ -14,7 +15,7 @@ from alphainvest.inputs.table import TestTable
 from alphainvest.inputs.values import WEIGHTS
 from alphainvest.rules import events as rule_events
 from alphainvest.rules.events import KINDS, Floats
-from alphainvest.stream.events import ABANDON, FINISH, HOLD, INVALID, START, STATUS, TEST
+from alphainvest.stream.events import ABANDON, DECIDING, FINISH, HOLD, INVALID, START, STATUS, TEST
 from alphainvest.stream.operations import (
     NOTHING,
     Operations,
@@ -32,35 +33,34 @@ _KIND_OF_EVENT[[rule_events.FINISH, rule_events.ABANDON]] = FINISH, ABANDON
 
 
 def table_operations(table: TestTable) -> Operations:
-    """The operations of a table's rows, in the order in which they happen."""
-    # Lags between whole tests outlast the call, so the stream holds those outcomes itself.
-    holds = holds_outcomes(table)
-    order = table.order if holds else order_events(table)
-    tests = order.events // KINDS
-    rows = np.arange(len(table))[order.rows][tests]
-    kinds = [HOLD] * len(rows) if holds else _KIND_OF_EVENT[order.events % KINDS].tolist()
-    joined = [False] * len(rows) if order.joined is None else order.joined[tests].tolist()
-    if table.status is not None:
-        invalid = np.flatnonzero(table.status == table_names.INVALID)
-        rows = np.concatenate([rows, invalid])
-        kinds += [INVALID] * len(invalid)
-        joined += [False] * len(invalid)
+    """The operations of a table's rows, in the order in which they happen.
+
+    A row whose test overlaps others becomes two, a start and an ending. Invalid rows come last.
+    """
+    rows, kinds, joined = _schedule(table)
     row_list = rows.tolist()
     in_order = np.array_equal(rows, np.arange(len(table)))
 
-    def by_operation(column: list[Any]) -> list[Any]:
-        return column if in_order else list(map(column.__getitem__, row_list))
+    def by_operation(column: list[Any] | None) -> list[Any]:
+        if column is None:
+            return [None] * len(row_list)
+        if in_order:
+            return column
+        return list(map(column.__getitem__, row_list))
 
-    nothing = [None] * len(table)
-    contexts: list[Any] = nothing
+    e_values = groups = contexts = None
+    if table.e_value is not None:
+        e_values = _cells(table.e_value)
+    if table.groups is not None:
+        groups = table.groups.tolist()
     if table.columns:
         contexts = [bounded_json(record, "context") for record in table.records()]
     return Operations(
         kind=kinds,
         id=by_operation(table.ids),
         p_value=by_operation(_cells(table.p_value)),
-        e_value=by_operation(nothing if table.e_value is None else _cells(table.e_value)),
-        group=by_operation(nothing if table.groups is None else table.groups.tolist()),
+        e_value=by_operation(e_values),
+        group=by_operation(groups),
         context=by_operation(contexts),
         detail=by_operation(_details(table)),
         joined=joined,
@@ -70,13 +70,42 @@ def table_operations(table: TestTable) -> Operations:
     )
 
 
+def _schedule(table: TestTable) -> tuple[NDArray[np.int64], list[str], list[bool]]:
+    """For each operation in turn: its row, its kind, and whether it starts with the one before."""
+    # Lags between whole tests outlast the call, so the stream holds those outcomes itself.
+    if holds_outcomes(table):
+        order = table.order
+        kinds = [HOLD] * len(order.events)
+    else:
+        order = order_events(table)
+        kinds = _KIND_OF_EVENT[order.events % KINDS].tolist()
+    tests = order.events // KINDS
+    row_of_test = np.arange(len(table))[order.rows]
+    rows = row_of_test[tests]
+    joined = [False] * len(rows) if order.joined is None else order.joined[tests].tolist()
+    if table.status is not None:
+        invalid = np.flatnonzero(table.status == table_names.INVALID)
+        rows = np.concatenate([rows, invalid])
+        kinds += [INVALID] * len(invalid)
+        joined += [False] * len(invalid)
+    return rows, kinds, joined
+
+
 def last_answers(operations: Operations, answers: list[Event], snapshot: Snapshot) -> list[Event]:
-    """Where the test of each row stands after the operations."""
+    """Where the test of each row stands after the operations.
+
+    Args:
+        answers: One for each operation. Of a row's start and ending, the later one counts.
+
+    Returns:
+        One event for each row, in the table's order.
+    """
     if operations.row != list(range(len(answers))):
         by_row = dict(zip(operations.row, answers, strict=True))
         answers = [by_row[row] for row in range(len(by_row))]
     # A row that is still running in the table may have ended in the stream.
-    old_starts = [each for each in answers if each.kind == START and each.seq <= snapshot.head.seq]
+    last_stored = snapshot.head.seq
+    old_starts = [each for each in answers if each.kind == START and each.seq <= last_stored]
     if not old_starts:
         return answers
     known = snapshot.tests(event.test_id for event in old_starts)
@@ -95,6 +124,8 @@ def answers_frame(table: TestTable, answers: list[Event]) -> pd.DataFrame:
 
 
 class _TableSource(Source):
+    """The source of operations that came as a table. It works on whole columns."""
+
     def __init__(self, table: TestTable) -> None:
         self._table = table
 
@@ -102,11 +133,11 @@ class _TableSource(Source):
         return self._table.context().take(np.array(rows, np.int64))
 
     def findings(self, operations: Operations, outcomes: Outcomes) -> Mapping[int, Any]:
-        evidence, smallest = self._table.evidence, self._table.numbers("smallest_p_value")
+        evidence = self._table.evidence
+        smallest = self._table.numbers("smallest_p_value")
         if evidence is None and smallest is None:
             return {}
-        deciding = (TEST, FINISH, HOLD)
-        indexes = [index for index, kind in enumerate(operations.kind) if kind in deciding]
+        indexes = [index for index, kind in enumerate(operations.kind) if kind in DECIDING]
         rows = [operations.row[index] for index in indexes]
         details: dict[int, Any] = {}
         if evidence is not None:
@@ -124,7 +155,9 @@ class _TableSource(Source):
 
 
 def _cells(values: Floats) -> list[Any]:
-    cells: list[Any] = np.where(np.isnan(values), np.array(None), values).tolist()
+    """A column as the log keeps it, with None for NaN."""
+    missing = np.isnan(values)
+    cells: list[Any] = np.where(missing, np.array(None), values).tolist()
     return cells
 
 
@@ -135,7 +168,8 @@ def _details(table: TestTable) -> list[Mapping[str, Any]]:
         if (weights := table.numbers(name)) is not None:
             columns[name] = _cells(weights)
     if (lags := table.numbers("lag")) is not None:
-        columns["lag"] = np.nan_to_num(np.minimum(lags, 2**53)).astype(np.int64).tolist()
+        finite = np.nan_to_num(np.minimum(lags, 2**53))  # an empty cell is a lag of 0
+        columns["lag"] = finite.astype(np.int64).tolist()
     for name in table_names.MARKS:
         if (marked := table.marked(name)).any():
             columns[name] = [mark or None for mark in marked.tolist()]

@@ -28,8 +28,10 @@ from alphainvest.stream.events import (
 from alphainvest.stream.snapshot import Snapshot, StoredTest, collector_paused
 from alphainvest_storage.schema import FIRST_STEP, Event
 
-_STRETCH, _MOST_STRETCHES = 100, 50
-_DECIDING = {kind for kind, status in STATUS.items() if status != "running"} - {RELEASE}
+_STRETCH = 100
+"""How many events `latest` reads at a time."""
+_MOST_STRETCHES = 50
+_SETTLING = {kind for kind, status in STATUS.items() if status != "running"} - {RELEASE}
 # The lag is left out. A replay would take it for an order, and the times already hold that.
 _DETAILS = (
     *WEIGHTS,
@@ -42,8 +44,13 @@ _RARE = 0.01
 
 @collector_paused()
 def frame(pages: Iterable[Sequence[StoredTest]]) -> pd.DataFrame:
-    """A row for each test of some pages."""
-    parts, contexts = [], []
+    """A row for each test of some pages: its own columns, and then its context.
+
+    Only a page's columns are kept, not its events, so a long history takes little more memory than
+    its frame. `attrs["context"]` names the columns of the context.
+    """
+    parts = []
+    contexts = []
     for tests in filter(None, pages):
         parts.append(_own_columns(tests))
         contexts += [test.opening.context for test in tests]
@@ -63,11 +70,13 @@ def running(snapshot: Snapshot, limit: int | None, after: int) -> pd.DataFrame:
     """The tests that have no decision yet, oldest first."""
     found = search.running_tests(snapshot, limit, after)
     tests = frame([found])
-    now = max(datetime.now(UTC), moment(snapshot.tally().clock))
+    last_event = moment(snapshot.tally().clock)
+    now = max(datetime.now(UTC), last_event)  # another writer's clock may be ahead of ours
     tests["age"] = now - tests["started_at"]
     tests["position"] = np.array([test.opening.position for test in found], np.int64)
     own = ["id", "level", "stake", "group", "started_at", "age", "position", "other_context"]
-    names: list[str] = [name for name in own if name in tests] + tests.attrs["context"]
+    names = [name for name in own if name in tests]
+    names += tests.attrs["context"]
     return tests[names]
 
 
@@ -75,7 +84,8 @@ def outline(snapshot: Snapshot, points: int) -> pd.DataFrame:
     """The tests at evenly spaced positions, the first and the last among them."""
     positions = _evenly(snapshot.tally().tests, points)
     events = sorted(snapshot.at_positions(positions))
-    tests = search.with_endings(snapshot, [event for event in events if event.step == FIRST_STEP])
+    openings = [event for event in events if event.step == FIRST_STEP]
+    tests = search.with_endings(snapshot, openings)
     for test in tests:
         test.opening = test.opening._replace(context=None)
     return frame([tests]).assign(position=positions)
@@ -84,7 +94,8 @@ def outline(snapshot: Snapshot, points: int) -> pd.DataFrame:
 def wealth_path(snapshot: Snapshot, points: int) -> pd.DataFrame:
     """The wealth after evenly spaced events, the first and the last among them."""
     numbers = _evenly(snapshot.head.seq, points)
-    events = sorted(snapshot.stored(lambda log: log.numbered(numbers))) or snapshot.added[-1:]
+    stored = snapshot.stored(lambda log: log.numbered(numbers))
+    events = sorted(stored) or snapshot.added[-1:]  # a new stream has only added events
     columns = {
         "event": np.array([event.seq for event in events], np.int64),
         "at": _times([event.at for event in events]),
@@ -94,34 +105,50 @@ def wealth_path(snapshot: Snapshot, points: int) -> pd.DataFrame:
 
 
 def latest(snapshot: Snapshot, count: int, before: int | None) -> tuple[pd.DataFrame, int | None]:
-    """The tests last decided before an event, and the event from which to go on."""
-    end = min(before or snapshot.head.seq + 1, snapshot.head.seq + 1)
+    """The tests that were last decided, given up or retracted before an event, newest first.
+
+    No index has tests by their end, so this reads the log backwards, and only so far.
+
+    Returns:
+        At most `count` tests, and the `before` from which to go on; None at the log's start.
+    """
+    end = snapshot.head.seq + 1
+    if before:
+        end = min(before, end)
     found: list[Event] = []
     for _ in range(_MOST_STRETCHES):
         if len(found) > count or end <= 1:
             break
-        events = snapshot.stored(methodcaller("between", end - _STRETCH, end - 1))
-        found += [each for each in reversed(events) if each.kind in _DECIDING and not on_side(each)]
+        stretch = methodcaller("between", end - _STRETCH, end - 1)
+        for event in reversed(snapshot.stored(stretch)):
+            if event.kind in _SETTLING and not on_side(event):
+                found.append(event)
         end -= _STRETCH
     ids = dict.fromkeys(event.test_id for event in found[:count])
     known = snapshot.tests(ids)
-    following = end if end > 1 else None
+    tests = frame([[known[test] for test in ids]])
     if len(found) > count:
-        following = found[count - 1].seq
-    return frame([[known[test] for test in ids]]), following
+        return tests, found[count - 1].seq
+    if end > 1:
+        return tests, end
+    return tests, None
 
 
 def _evenly(last: int, points: int) -> list[int]:
-    numbers: list[int] = np.linspace(1, last, min(last, points)).round().astype(int).tolist()
+    """At most `points` whole numbers, evenly spaced from 1 to `last`."""
+    spaced = np.linspace(1, last, min(last, points))
+    numbers: list[int] = spaced.round().astype(int).tolist()
     return numbers
 
 
 def _own_columns(tests: Sequence[StoredTest]) -> pd.DataFrame:
+    """Every column but the context's. Those that no test has a value for are left out."""
     openings = [test.opening for test in tests]
     answers = [test.answer for test in tests]
     # A retracted test shows no result, so that no replay of the history finds it again.
     results = [None if test.retraction else test.answer for test in tests]
     heard = [test.ending or test.opening for test in tests]
+    finished_at = [None if each.kind in (START, HOLD) else each.at for each in heard]
     columns: dict[str, Any] = {
         "id": pd.array([event.test_id for event in openings], TEXT),
         "p_value": np.array([event and event.p_value for event in results], float),
@@ -131,7 +158,7 @@ def _own_columns(tests: Sequence[StoredTest]) -> pd.DataFrame:
         "status": pd.array([STATUS[event.kind] for event in answers], TEXT),
         "group": pd.Series([event.group_id for event in openings], dtype=object),
         "started_at": _times([event.at for event in openings]),
-        "finished_at": _times([None if each.kind in (START, HOLD) else each.at for each in heard]),
+        "finished_at": _times(finished_at),
         "stake": np.array([event.stake for event in openings], float),
         "event": np.array([event.seq for event in openings], np.int64),
     }
@@ -139,20 +166,23 @@ def _own_columns(tests: Sequence[StoredTest]) -> pd.DataFrame:
         columns["e_value"] = np.array([event and event.e_value for event in results], float)
     if any(event.detail for event in (*openings, *answers)):
         pairs = zip(openings, answers, strict=True)
-        columns |= _detail_columns(
-            [load(first.detail) | load(last.detail) for first, last in pairs]
-        )
+        details = [load(first.detail) | load(last.detail) for first, last in pairs]
+        columns |= _detail_columns(details)
     return pd.DataFrame(columns)
 
 
 def _detail_columns(details: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Columns for what events keep as JSON: weights, effects, intervals and marks."""
     for detail in details:
         if "interval" in detail:
             detail["low"], detail["high"] = map(float, detail["interval"])
     present = {name for detail in details for name in detail}
     if present & {"effect", "relative_effect"}:
         present.add("higher_is_better")  # without the column, a table means "yes" for every row
-    columns = {name: [each.get(name) for each in details] for name in _DETAILS if name in present}
+    columns = {}
+    for name in _DETAILS:
+        if name in present:
+            columns[name] = [detail.get(name) for detail in details]
     for name, applies in (("peeked", was_peeked), ("lagged", was_lagged)):
         if any(map(applies, details)):
             columns[name] = list(map(applies, details))
@@ -163,7 +193,8 @@ def _context_columns(texts: list[str | None]) -> tuple[pd.DataFrame, list[str | 
     """A column for each key. If there are too many, the rare ones come as JSON for each test."""
     records = [load(text) for text in texts]
     uses = Counter(key for record in records for key in record)
-    keys, others = set(uses), None
+    keys = set(uses)
+    others = None
     if len(keys) > MAX_CONTEXT_KEYS:
         common = uses.most_common(MAX_CONTEXT_KEYS)
         keys = {key for key, count in common if count >= _RARE * len(records)}
@@ -176,9 +207,11 @@ def _context_columns(texts: list[str | None]) -> tuple[pd.DataFrame, list[str | 
 
 
 def _column(key: str) -> str:
-    taken = key in OWN_COLUMNS or key.startswith(CONTEXT_PREFIX)
-    return CONTEXT_PREFIX + key if taken else key
+    """The column of a context key, prefixed if it could be taken for one of our own."""
+    if key in OWN_COLUMNS or key.startswith(CONTEXT_PREFIX):
+        return CONTEXT_PREFIX + key
+    return key
 
 
-def _times(microseconds: list[Any]) -> Any:
+def _times(microseconds: Sequence[int | None]) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(np.array(microseconds, "datetime64[us]"), tz=UTC)

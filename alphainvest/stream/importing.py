@@ -17,9 +17,10 @@ from alphainvest.errors import ConflictError, InputError, StorageError
 from alphainvest.inputs import values
 from alphainvest.records import Progress
 from alphainvest.stream.events import dump, index_changes, load, old_spellings
+from alphainvest.stream.hashes import check_link
 from alphainvest.stream.opening import Storage, database_of, open_stream
 from alphainvest.stream.settings import Setup, Wanted, without_none
-from alphainvest.stream.snapshot import Snapshot, check_link
+from alphainvest.stream.snapshot import Snapshot, read_apart
 from alphainvest.stream.stream import Stream
 from alphainvest.stream.transfer import File, read_export
 from alphainvest.stream.verify import verify
@@ -31,6 +32,7 @@ from alphainvest_storage.schema import Event, Head
 
 _GIVEN_UP_SECONDS = 86_400
 _DROPPED_AT_ONCE = 20_000
+_REMOVED = "the unfinished import has been removed; import the file again"
 
 
 def import_stream(
@@ -61,7 +63,9 @@ def import_stream(
     1
     """
     with database_of(storage) as database, read_export(path) as (head, pages):
-        name = values.check_exact_name(head.name if name is None else name, "the stream's name")
+        if name is None:
+            name = head.name
+        name = values.check_exact_name(name, "the stream's name")
         head = head._replace(name=name)
         database.prepare(create=True)
         if not database.read(partial(_is_imported, head=head)):
@@ -69,8 +73,9 @@ def import_stream(
             hidden = f" import {uuid.uuid4()}"
             try:
                 staged, whole = _stage(database, hidden, head, pages, path)
-                snapshot = Snapshot(whole, _reader(database, staged))
-                setup = Setup.read(snapshot, Wanted(None, without_none(options), None))
+                snapshot = Snapshot(whole, read_apart(database, staged))
+                wanted = Wanted(options=without_none(options))
+                setup = Setup.read(snapshot, wanted)
                 verify(setup, snapshot, progress)
                 setup.load_prior(snapshot)
                 _publish(database, staged, whole._replace(origin=setup.origin))
@@ -87,7 +92,8 @@ def _is_imported(connection: sa.Connection, head: Head) -> bool:
     stored = heads.find_head(connection, head.name)
     if stored is None:
         return False
-    if [event.hash for event in Log(connection, stored.id).numbered([head.seq])] != [head.hash]:
+    same_number = Log(connection, stored.id).numbered([head.seq])
+    if [event.hash for event in same_number] != [head.hash]:
         raise ConflictError(f"another stream is named {head.name!r}; import under a new name")
     return True
 
@@ -95,7 +101,14 @@ def _is_imported(connection: sa.Connection, head: Head) -> bool:
 def _stage(
     database: Database | Joined, hidden: str, head: Head, pages: Iterator[list[Event]], path: File
 ) -> tuple[Head, Head]:
-    """Store the events under a hidden name. Returns that row, and the one to take its place."""
+    """Store the events under a hidden name, a page in each transaction, checking their chain.
+
+    The hidden row's tally holds only the time of the last page, by which an import that was killed
+    is told from one that is under way.
+
+    Returns:
+        The hidden row, and the one that is to take its place.
+    """
 
     def add_head(connection: sa.Connection) -> Head | None:
         return heads.add_head(connection, hidden) or heads.find_head(connection, hidden)
@@ -114,17 +127,18 @@ def _stage(
         moved = staged._replace(seq=page[-1].seq, hash=digest, tally=touched)
         database.write(partial(_add_page, old=staged, new=moved, page=page))
         staged = moved
-    if (staged.seq, staged.hash) != (head.seq, head.hash):
+    if staged.seq != head.seq or staged.hash != head.hash:
         raise InputError(f"{path} is cut short: it does not end at event {head.seq}")
     tally = dump({"spellings": spellings} | load(head.tally)) or ""
     return staged, head._replace(id=staged.id, tally=tally)
 
 
 def _add_page(connection: sa.Connection, old: Head, new: Head, page: list[Event]) -> None:
+    """Store a page with its index entries, and move the hidden row from `old` to `new`."""
     if not heads.move_head(connection, old, new):
         if heads.find_head(connection, new.name) == new:
             return  # the commit arrived, and only its answer was lost
-        raise StorageError("the unfinished import has been removed; import the file again")
+        raise StorageError(_REMOVED)
     log = Log(connection, new.id)
     log.insert(page)
     changes = index_changes(page)
@@ -133,15 +147,15 @@ def _add_page(connection: sa.Connection, old: Head, new: Head, page: list[Event]
 
 
 def _publish(database: Database | Joined, staged: Head, whole: Head) -> None:
+    """Give the verified stream its name, unless another import of the same file came first."""
+
     def rename(connection: sa.Connection) -> None:
-        if not _is_imported(connection, whole) and not heads.move_head(connection, staged, whole):
-            raise StorageError("the unfinished import has been removed; import the file again")
+        if _is_imported(connection, whole):
+            return
+        if not heads.move_head(connection, staged, whole):
+            raise StorageError(_REMOVED)
 
     database.write(rename)
-
-
-def _reader(database: Database | Joined, head: Head) -> Any:
-    return lambda query: database.read(lambda connection: query(Log(connection, head.id)))
 
 
 def _drop_given_up(database: Database | Joined) -> None:
@@ -153,5 +167,7 @@ def _drop_given_up(database: Database | Joined) -> None:
 
 
 def _drop(database: Database | Joined, hidden: str) -> None:
-    while not database.write(lambda each: heads.drop_import(each, hidden, _DROPPED_AT_ONCE)):
-        continue
+    """Remove a hidden stream in short transactions. There is none once it has been published."""
+    gone = False
+    while not gone:
+        gone = database.write(lambda each: heads.drop_import(each, hidden, _DROPPED_AT_ONCE))

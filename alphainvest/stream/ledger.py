@@ -1,4 +1,12 @@
-"""Commit writes: under the stream's lock if they are quick, and outside it if they are not."""
+"""Commit writes: under the stream's lock if they are quick, and outside it if they are not.
+
+A write takes one of three ways, which all store the same events:
+
+- A sole writer's new test is worked out from the head that it last wrote, with no read at all.
+- Other quick work locks the stream's row, reads what it needs, and commits.
+- Slow work runs with no lock, and commits only if the stream has not moved. If other writers keep
+  overtaking it, it takes the lock after all.
+"""
 
 import atexit
 import contextlib
@@ -26,7 +34,7 @@ from alphainvest.stream.events import index_changes
 from alphainvest.stream.models import FitNeeded
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.settings import Setup, Wanted
-from alphainvest.stream.snapshot import Reader, Snapshot
+from alphainvest.stream.snapshot import Reader, Snapshot, read_apart
 from alphainvest_storage import heads
 from alphainvest_storage.database import Database, Joined
 from alphainvest_storage.indexes import update_indexes
@@ -53,7 +61,9 @@ class _Memory:
     """What an open stream remembers between calls, in whichever transaction they run.
 
     Attributes:
+        wanted: What the caller asked for, against which a stream that turns up later is checked.
         setup: Of the stream that was last found under the name.
+        rule: The one in force at the last read or write.
         new: What the first write will create. None once the stream is known to be committed.
         head: The last one that was committed from here. It is never trusted to be current.
         alone: Whether nobody else had written just before that.
@@ -93,18 +103,28 @@ class Ledger:
         wanted: Wanted,
         plan_new: Callable[[], NewStream] | None,
     ) -> "Ledger":
-        """The stored stream, or else the one that `plan_new` gives, which is not stored yet."""
+        """Find a stream, and check it against what the caller wants.
+
+        Args:
+            plan_new: Gives the stream to create if there is none. That is stored only with its
+                first write.
+
+        Raises:
+            NotFoundError: There is no such stream, and no `plan_new`.
+            ConflictError: The stored settings contradict `wanted`.
+        """
         ledger = cls(database, name, _Memory(wanted))
         for earlier in list(_unsent.values()):
             if earlier.name == name and repr(earlier.database) == repr(database):
                 earlier.store_unsent()
-        if (head := ledger._find_head()) is not None:
-            ledger._pending(head, ledger._read_apart(head), may_fit=False)
+        head = ledger._find_head()
+        if head is not None:
+            ledger._pending(head, read_apart(database, head), may_fit=False)
         elif plan_new is None:
             raise NotFoundError(f"there is no stream {name!r} in {database!r}")
         else:
             ledger._memory.new = plan_new()
-            ledger._pending(None, None, may_fit=False)
+            ledger._pending(head=None, read=None, may_fit=False)
         return ledger
 
     @property
@@ -118,13 +138,14 @@ class Ledger:
         """Whether the stream may not be stored yet."""
         return self._memory.new is not None
 
-    def within(self, connection: Any) -> "Ledger":
+    def within(self, connection: object) -> "Ledger":
         """The same ledger, written in the caller's transaction."""
         joined = Ledger(Joined(connection), self.name, self._memory)
         if self.is_new:
             same = joined.database.read(_address) == self.database.read(_address)
         else:
-            head, setup = joined._find_head(), self._memory.setup
+            head = joined._find_head()
+            setup = self._memory.setup
             same = head is not None and setup is not None and head.origin == setup.origin
         if not same:
             raise InputError("the connection is to another database than the stream's own")
@@ -155,23 +176,30 @@ class Ledger:
     def begin(self, may_fit: bool = False) -> PendingWrite:
         """The stream as it stands now, to read or to try operations on. It holds no lock."""
         head = self._find_head()
-        return self._pending(head, head and self._read_apart(head), may_fit)
+        read = head and read_apart(self.database, head)
+        return self._pending(head, read, may_fit)
 
     def write(self, work: Work[T], quick: bool = True, new_test: str | None = None) -> T:
         """Commit what the work adds, all or none, and return its answer.
 
         Args:
+            work: It is run again if another writer comes first, so it must change nothing but
+                the pending write.
             quick: Whether the work is short enough to be done under the stream's lock.
             new_test: The only test that the work reads, if that is probably not stored yet.
         """
         self.forget_unsent()
         if self.database.joined:
             self.refit()  # now, as from the first write on the caller holds the lock
-            return self._commit(work, quick)[1]
-        pending, answer = self._commit_as_sole_writer(work, new_test) or self._commit(work, quick)
+            _, answer = self._commit(work, quick)
+            return answer
+        committed = self._commit_as_sole_writer(work, new_test)
+        pending, answer = committed or self._commit(work, quick)
         memory = self._memory
         memory.alone = pending.snapshot.head == memory.head
-        memory.setup, memory.new, memory.rule = pending.setup, None, pending.rule
+        memory.setup = pending.setup
+        memory.new = None
+        memory.rule = pending.rule
         memory.head = pending.head()
         if _completes_a_model(pending):
             # If the model cannot be stored now, the first test that needs it tries again.
@@ -180,13 +208,19 @@ class Ledger:
         return answer
 
     def refit(self, needed: int | None = None) -> bool:
-        """Fit and store the next model if the log holds all its data. False if it does not yet.
+        """Fit and store the next model. Other writers go on during the fit.
 
-        With `needed`, nothing is fitted if that model has been stored meanwhile.
+        Args:
+            needed: The model that a test waits for. If it has been stored meanwhile, nothing is
+                fitted.
+
+        Returns:
+            False if the rule does not learn, or the log lacks some of the next model's data.
         """
         with self._fitting[os.getpid()]:
             now = self.begin(may_fit=True)
-            learner, number = now.accounts.decider.learner, now.tally.models
+            learner = now.accounts.decider.learner
+            number = now.tally.models
             if needed is not None and needed < number:
                 return True
             if learner is None or learner.refit(number).cutoff > now.tally.tests:
@@ -195,13 +229,17 @@ class Ledger:
             fitted = elsewhere or now.fit_next_model()
 
             def store_if_first(pending: PendingWrite) -> None:
-                if (pending.tally.models, pending.settings) == (number, now.settings):
+                if pending.tally.models == number and pending.settings == now.settings:
                     pending.add_model(fitted)
 
             self._commit_locked(store_if_first, may_fit=False)
             return True
 
     def _commit(self, work: Work[T], quick: bool) -> tuple[PendingWrite, T]:
+        """Try under the lock if the work is quick, then with no lock, and last under the lock.
+
+        Quick work never fits a model under the lock: it lets go, fits, and starts again.
+        """
         while quick and not self.is_new:
             try:
                 return self._commit_locked(work, may_fit=False)
@@ -220,6 +258,8 @@ class Ledger:
         return self._commit_locked(work, may_fit=True)
 
     def _commit_locked(self, work: Work[T], may_fit: bool) -> tuple[PendingWrite, T]:
+        """Do the work and store it in one transaction, while other writers wait."""
+
         def transaction(connection: sa.Connection) -> tuple[PendingWrite, T]:
             head = heads.find_head(connection, self.name, lock=True)
             log = Log(connection, head.id if head else 0)
@@ -232,6 +272,7 @@ class Ledger:
         return self.database.write(transaction)
 
     def _commit_if_unmoved(self, pending: PendingWrite, new_test: str | None = None) -> bool:
+        """Store what was worked out with no lock. False if another writer came first."""
         if not pending.snapshot.is_stored:
             self.database.prepare(create=True)
         return self.database.write(lambda connection: _store(connection, pending, new_test))
@@ -239,7 +280,11 @@ class Ledger:
     def _commit_as_sole_writer(
         self, work: Work[T], new_test: str | None
     ) -> tuple[PendingWrite, T] | None:
-        """A sole writer's new test needs no reads: its commit checks what they would have told."""
+        """A sole writer's new test needs no reads: its commit checks what they would have told.
+
+        Returns:
+            None if this way does not apply or its guess was wrong. Nothing is stored then.
+        """
         head = self._memory.head
         if new_test is None or head is None or not self._memory.alone:
             return None
@@ -249,22 +294,21 @@ class Ledger:
             answer = work(pending)
         except (InputError, ConflictError, FitNeeded, _ReadNeeded):
             return None  # perhaps only because the guess is wrong
-        stored = pending.snapshot.added and self._commit_if_unmoved(pending, new_test)
-        return (pending, answer) if stored else None
+        if pending.snapshot.added and self._commit_if_unmoved(pending, new_test):
+            return pending, answer
+        return None
 
     def _find_head(self) -> Head | None:
+        """The stream's row as it is now, if there is one. Looking for it creates no tables."""
         may_lack_tables = self.is_new or self._memory.setup is None
         if may_lack_tables and not self.database.prepare(create=False):
             return None
         return self.database.read(lambda connection: heads.find_head(connection, self.name))
 
-    def _read_apart(self, head: Head) -> Reader:
-        """A reader that runs each query in a transaction of its own."""
-        return lambda query: self.database.read(lambda connection: query(Log(connection, head.id)))
-
     def _pending(self, head: Head | None, read: Reader | None, may_fit: bool) -> PendingWrite:
         """A write that follows `head`, or that creates the stream if there is none."""
-        memory, new = self._memory, self._memory.new
+        memory = self._memory
+        new = memory.new
         if head is not None:
             snapshot = Snapshot(head, read)
             pending = PendingWrite(self._setup_of(snapshot), snapshot, may_fit)
@@ -277,7 +321,11 @@ class Ledger:
         return pending
 
     def _setup_of(self, snapshot: Snapshot) -> Setup:
-        """A name, like a key, can pass to another stream when a database is restored."""
+        """The setup of the stream that has the name now, which is read only once.
+
+        Raises:
+            StreamGoneError: The name has passed to another stream, as when a database is restored.
+        """
         memory = self._memory
         setup = memory.setup
         if setup is None or setup.origin != snapshot.head.origin:
@@ -296,6 +344,7 @@ class Ledger:
 
 
 _unsent: dict[int, Ledger] = {}
+"""The new streams that nothing has been sent to, by the identity of their memory."""
 
 
 @atexit.register
@@ -311,21 +360,27 @@ class _ReadNeeded(Exception):
     """A write that began from a remembered head needs more than can be guessed."""
 
 
-def _refuse_to_read(query: Any) -> NoReturn:
+def _refuse_to_read(query: object) -> NoReturn:
     raise _ReadNeeded
 
 
 def _store(connection: sa.Connection, pending: PendingWrite, new_test: str | None = None) -> bool:
-    """Append a write's events, unless the log no longer ends where it began or has `new_test`."""
-    old: Head | None = pending.snapshot.head
-    if not pending.snapshot.is_stored:
-        old = heads.add_head(connection, pending.snapshot.head.name)
+    """Append a write's events, and bring the stream's row and indexes up to them.
+
+    Returns:
+        False, with nothing stored, if the log no longer ends where the write began, or if it
+        has `new_test` after all.
+    """
+    snapshot = pending.snapshot
+    old: Head | None = snapshot.head
+    if not snapshot.is_stored:
+        old = heads.add_head(connection, snapshot.head.name)
     if old is None or not heads.move_head(connection, old, pending.head(), new_test):
         return False
-    pending.snapshot.head = pending.snapshot.head._replace(id=old.id)  # a new stream had no key
+    snapshot.head = snapshot.head._replace(id=old.id)  # a new stream had no key
     log = Log(connection, old.id)
-    log.insert(pending.snapshot.added)
-    update_indexes(log, index_changes(pending.snapshot.added))
+    log.insert(snapshot.added)
+    update_indexes(log, index_changes(snapshot.added))
     return True
 
 
@@ -338,7 +393,7 @@ def _completes_a_model(pending: PendingWrite) -> bool:
     return pending.started_before < cutoff <= pending.tally.tests
 
 
-def _address(connection: sa.Connection) -> Any:
+def _address(connection: sa.Connection) -> object:
     """What tells databases apart before they hold a stream: a SQLite file, or a database's name."""
     if connection.dialect.name == "sqlite":
         file = connection.exec_driver_sql("PRAGMA database_list").all()[0].file

@@ -3,7 +3,6 @@
 import numpy as np
 
 from alphainvest.context.learning import Model, Past
-from alphainvest.context.table import Context
 from alphainvest.engine.decider import (
     Decider,
     EventBatch,
@@ -12,7 +11,7 @@ from alphainvest.engine.decider import (
     join_pasts,
     past_in_batch,
 )
-from alphainvest.stream.accounts import terms_of
+from alphainvest.stream.accounts import contexts_of, terms_of
 from alphainvest.stream.awaitable import off_the_event_loop
 from alphainvest.stream.events import (
     CANCEL,
@@ -39,7 +38,12 @@ class FitNeeded(Exception):
 class LoggedModels:
     """The models of one snapshot. Those that had to be fitted gather in `fitted`, to be stored.
 
-    `tally` is that of the snapshot with its added events.
+    Each model learns from a prefix of the log that its number fixes, so it comes out the same
+    whichever writer fits it, and whenever.
+
+    Args:
+        tally: That of the snapshot with its added events.
+        may_fit: Whether a missing model is fitted. If not, asking for it raises `FitNeeded`.
     """
 
     def __init__(
@@ -59,7 +63,8 @@ class LoggedModels:
 
     def get(self, number: int, batch: EventBatch | None = None) -> Model:
         """Model `number`, fitted now if need be and allowed."""
-        learner, stored = self._decider.require_learner(), self._tally.models
+        learner = self._decider.require_learner()
+        stored = self._tally.models
         if number >= stored:
             if number >= stored + len(self.fitted):
                 self.fit(number, batch)
@@ -75,30 +80,33 @@ class LoggedModels:
         """Fit the next model to the log, and to the batch that is about to extend it."""
         if not self._may_fit:
             raise FitNeeded(number)
-        learner, past = self._decider.require_learner(), self._past(number)
+        learner = self._decider.require_learner()
+        past = self._past(number)
         if batch is not None:
             past = join_pasts(past, past_in_batch(learner, number, batch))
         previous = self.fitted[-1].stored if self.fitted else self._stored(number - 1)
         prior = self._setup.load_prior(self._snapshot)
         earlier = prior.past if prior else None
-        self.fitted.append(
-            off_the_event_loop(lambda: fit(learner, number, previous, past, earlier))
-        )
+        model = off_the_event_loop(lambda: fit(learner, number, previous, past, earlier))
+        self.fitted.append(model)
 
     def _stored(self, number: int) -> bytes:
-        return self._snapshot.note(note_step(MODEL, number)).data or b""
+        note = self._snapshot.note(note_step(MODEL, number))
+        return note.data or b""
 
     def _past(self, number: int) -> Past:
         """The logged tests that had ended when the model's cutoff started."""
-        learner, rule = self._decider.require_learner(), self._decider.rule
-        cutoff, sample = learner.refit(number).cutoff, learner.sample(number)
-        events = self._snapshot.at_positions(
-            [*sample[sample <= self._tally.tests].tolist(), cutoff]
-        )
+        learner = self._decider.require_learner()
+        rule = self._decider.rule
+        cutoff = learner.refit(number).cutoff
+        sample = learner.sample(number)
+        logged = sample[sample <= self._tally.tests]
+        events = self._snapshot.at_positions([*logged.tolist(), cutoff])
         openings = {event.position: event for event in events if event.kind in STARTING}
         ends = [event for event in events if event.kind in ENDING and event.kind != CANCEL]
         if cutoff in openings:
-            ends = [event for event in ends if event.seq < openings[cutoff].seq]
+            deadline = openings[cutoff].seq
+            ends = [event for event in ends if event.seq < deadline]
         ends.sort(key=lambda event: event.position or 0)
         starts = [openings[event.position] for event in ends]
         p_value = np.array([event.p_value for event in ends], float)
@@ -108,13 +116,14 @@ class LoggedModels:
             position=np.array([event.position for event in ends], np.int64),
             p_value=rule.values(p_value, e_value),
             terms=terms.reshape(len(ends), len(rule.terms)),
-            context=Context.for_fitting([load(event.context) for event in starts]),
+            context=contexts_of(starts),
             dependent=np.array(list(map(_is_dependent, starts, ends)), bool),
             group=np.array([event.group_id for event in starts], object),
         )
 
 
 def _is_dependent(start: Event, end: Event) -> bool:
+    """Whether either event shows that a test was peeked at or lagged. They may be one event."""
     if start.detail and shows_dependence(load(start.detail)):
         return True
     return end is not start and shows_dependence(load(end.detail))

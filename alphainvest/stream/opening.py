@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
@@ -25,6 +26,9 @@ from alphainvest_storage.database import Database, Joined, connect
 from alphainvest_storage.engines import DEFAULT_TIMEOUT
 from alphainvest_storage.schema import Head
 
+if TYPE_CHECKING:
+    from alphainvest.inputs.guards import Trust
+
 Storage = Location | sa.Engine | sa.Connection | Database | Joined | None
 
 _LONGEST_TIMEOUT = 86_400
@@ -37,9 +41,9 @@ def open_stream(
     alpha: float | None = None,
     seed: int | None = None,
     *,
-    history: Any = None,
-    context: Any = None,
-    trust: Any = (),
+    history: object = None,
+    context: object = None,
+    trust: "Trust" = (),
     create: bool | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     **options: Any,
@@ -71,16 +75,17 @@ def open_stream(
     refuse_misspelt_keywords(open_stream, options)
     if context is not None and history is None:
         raise InputError("context names a history's columns; a test's context goes with the test")
-    prior = None if history is None else Prior.read(history, context, trust)
     given = without_none(options | {"alpha": alpha, "seed": seed})
-    described = None if prior is None else _describe_history(history, prior)
-    wanted = Wanted(rule, given, described, prior)
-
-    def plan_new() -> NewStream:
-        return _plan_new(name, wanted, options, prior)
+    wanted = Wanted(options=given, rule=rule)
+    if history is not None:
+        prior = Prior.read(history, context, trust)
+        wanted = wanted._replace(history=_describe_history(history, prior), prior=prior)
+    plan_new = None
+    if create is not False:
+        plan_new = partial(_plan_new, name, wanted, options)
 
     with database_of(storage, timeout) as database:
-        ledger = Ledger.open(database, name, wanted, None if create is False else plan_new)
+        ledger = Ledger.open(database, name, wanted, plan_new)
         stream = Stream(ledger, owns_database=database is not storage)
         if create or database.joined:
             ledger.create()
@@ -91,8 +96,10 @@ def open_stream(
 
 def open_to_write(name: str, database: Database) -> Stream:
     """A stored stream, or one with the default settings that only a successful write stores."""
-    name, wanted = values.check_exact_name(name, "the stream's name"), Wanted(None, {}, None)
-    return Stream(Ledger.open(database, name, wanted, lambda: _plan_new(name, wanted, {}, None)))
+    name = values.check_exact_name(name, "the stream's name")
+    wanted = Wanted(options={})
+    plan_new = partial(_plan_new, name, wanted, options={})
+    return Stream(Ledger.open(database, name, wanted, plan_new))
 
 
 def list_streams(
@@ -113,7 +120,8 @@ def list_streams(
     >>> list_streams("sqlite://")
     []
     """
-    limit = None if limit is None else values.check_count(limit, "limit")
+    if limit is not None:
+        limit = values.check_count(limit, "limit")
     part = values.normal_name(matching or "").lower()
     found: list[str] = []
     with database_of(storage) as database:
@@ -134,7 +142,8 @@ def database_of(storage: Storage, timeout: float = DEFAULT_TIMEOUT) -> Iterator[
     if isinstance(storage, Database | Joined):
         yield storage
         return
-    database = connect(storage, min(values.check_amount(timeout, "timeout"), _LONGEST_TIMEOUT))
+    seconds = values.check_amount(timeout, "timeout")
+    database = connect(storage, min(seconds, _LONGEST_TIMEOUT))
     try:
         yield database
     except BaseException:
@@ -142,7 +151,8 @@ def database_of(storage: Storage, timeout: float = DEFAULT_TIMEOUT) -> Iterator[
         raise
 
 
-def _describe_history(history: Any, prior: Prior) -> str:
+def _describe_history(history: object, prior: Prior) -> str:
+    """The words under which the settings record a history, and by which it is known again."""
     # A stream may have grown by the time the same program opens this one again.
     if isinstance(history, Stream):
         return f"the stream {history.name!r}"
@@ -150,19 +160,29 @@ def _describe_history(history: Any, prior: Prior) -> str:
     return f"a table of {len(prior.p_values):,} tests ({digest})"
 
 
-def _plan_new(name: str, wanted: Wanted, options: dict[str, Any], prior: Prior | None) -> NewStream:
-    """The events that begin a stream's log."""
+def _plan_new(name: str, wanted: Wanted, options: dict[str, Any]) -> NewStream:
+    """The events that begin a stream's log: its settings, any history, and any first model.
+
+    Args:
+        options: The rule's options as they were given. Unlike `wanted`, it keeps those set to None.
+    """
+    prior = wanted.prior
     rule = make_rule(wanted.rule or DEFAULT_RULE, **(options | wanted.options))
     check_storable(rule)
-    setup = Setup(b"", Settings.of(rule, wanted.history), prior)
+    settings = Settings.of(rule, wanted.history)
+    setup = Setup(origin=b"", first=settings, prior=prior)
     decider = setup.remember(Tally(), Decider(rule))
     learner = decider.learner if prior is None else decider.require_learner()
 
-    empty = Head(0, name, 0, b"", to_bytes(rule.initial_state()), "{}", None)
-    pending = PendingWrite(setup, Snapshot(empty, None), may_fit=False)
-    setup.origin = pending.add_note(CREATE, 0, setup.first._asdict()).hash
+    state = to_bytes(rule.initial_state())
+    empty = Head(id=0, name=name, seq=0, hash=b"", state=state, tally="{}", origin=None)
+    pending = PendingWrite(setup, Snapshot(empty, read=None), may_fit=False)
+    creation = pending.add_note(CREATE, number=0, detail=settings._asdict())
+    setup.origin = creation.hash
+    past = None
     if prior is not None:
-        pending.add_note(HISTORY, 0, {}, prior.dump())
+        pending.add_note(HISTORY, number=0, detail={}, data=prior.dump())
+        past = prior.past
     if learner is not None:
-        pending.add_model(FittedModel(learner.initial(prior.past if prior else None)))
+        pending.add_model(FittedModel(learner.initial(past)))
     return NewStream(setup, pending.head(), pending.snapshot.added)

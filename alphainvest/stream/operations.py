@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ OF_OPENINGS = ("lag", "lagged", "together", *WEIGHTS)
 """The details that a test declares at its start, and that its ending does not repeat."""
 
 NOTHING: Mapping[str, Any] = {}
+"""The empty context or detail, which all operations that have none share."""
+
+Key = TypeVar("Key")
 
 
 class Operation(NamedTuple):
@@ -47,7 +50,14 @@ class Operation(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """What the rule made of some operations, a column for each fact."""
+    """What the rule made of some operations, a column for each fact.
+
+    Attributes:
+        position: The test's number in its account; None for an invalid test.
+        stake: The wealth that was set aside for the test.
+        wealth: The main account's free wealth just after the operation.
+        terms: The numbers that went into a level, as stored. Only a start has them.
+    """
 
     position: list[int | None]
     level: list[float]
@@ -125,19 +135,24 @@ class Operations:
         )
 
     def edited(self, edits: Sequence[Edit]) -> "Operations":
-        """An operation for each edit."""
+        """An operation for each edit: so they can be dropped, repeated and changed at once."""
         indexes = [edit.of for edit in edits]
-        columns: dict[str, Any] = {
-            name: list(map(getattr(self, name).__getitem__, indexes)) for name in _COLUMNS
-        }
+        columns: dict[str, Any] = {}
+        for name in _COLUMNS:
+            column = getattr(self, name)
+            columns[name] = list(map(column.__getitem__, indexes))
         for index, edit in enumerate(edits):
             for name, cell in edit.changes.items():
                 columns[name][index] = cell
         return replace(self, **columns)
 
 
-def runs(keys: Sequence[Any]) -> Iterator[tuple[Any, slice]]:
-    """Each stretch of equal keys."""
+def runs(keys: Sequence[Key]) -> Iterator[tuple[Key, slice]]:
+    """Each stretch of equal keys, and where it lies.
+
+    >>> list(runs("aab"))
+    [('a', slice(0, 2, None)), ('b', slice(2, 3, None))]
+    """
     first = 0
     for key, members in groupby(keys):
         count = sum(1 for _ in members)
@@ -145,7 +160,7 @@ def runs(keys: Sequence[Any]) -> Iterator[tuple[Any, slice]]:
         first += count
 
 
-def bounded_json(value: Any, what: str) -> str | None:
+def bounded_json(value: object, what: str) -> str | None:
     """A context or a look as the log keeps it."""
     text = dump(value)
     if text is not None and len(text) > MAX_JSON_CHARACTERS:
@@ -162,11 +177,20 @@ def stored_findings(
     operations: Operations,
     outcomes: Outcomes,
 ) -> dict[int, dict[str, Any]]:
-    """What the log keeps of these rows of evidence, for the operations at these indexes."""
-    p_value, level, rejected = (
-        [column[index] for index in indexes]
-        for column in (operations.p_value, outcomes.level, outcomes.rejected)
-    )
+    """What the log keeps of some evidence beside its p-values: effects, intervals and directions.
+
+    An interval depends on the test's level, so this can be worked out only after the rule has run.
+
+    Args:
+        rows: The rows of `evidence` that are wanted.
+        indexes: The operation that each of those rows belongs to.
+
+    Returns:
+        The details that are known, by the operation's index.
+    """
+    p_value = [operations.p_value[index] for index in indexes]
+    level = [outcomes.level[index] for index in indexes]
+    rejected = [outcomes.rejected[index] for index in indexes]
     found = findings(evidence, rows, p_value, level, rejected)
     chosen = np.asarray(rows, np.int64)
     columns = {
@@ -179,7 +203,8 @@ def stored_findings(
         "interval": list(map(_interval, found.low.tolist(), found.high.tolist())),
     }
     details = {}
-    cells_and_signs = zip(*columns.values(), evidence.better[chosen].tolist(), strict=True)
+    signs = evidence.better[chosen].tolist()
+    cells_and_signs = zip(*columns.values(), signs, strict=True)
     for index, (*cells, better) in zip(indexes, cells_and_signs, strict=True):
         detail = {name: cell for name, cell in zip(columns, cells, strict=True) if _known(cell)}
         if better and ("effect" in detail or "relative_effect" in detail):
@@ -188,7 +213,7 @@ def stored_findings(
     return details
 
 
-def _known(cell: Any) -> bool:
+def _known(cell: object) -> bool:
     return cell is not None and cell == cell  # NaN differs from itself
 
 
@@ -206,36 +231,46 @@ class _Records(Source):
         self._records = records
 
     def context(self, rows: list[int]) -> Context:
-        return Context.from_records([self._records[row].context for row in rows])
+        contexts = [self._records[row].context for row in rows]
+        return Context.from_records(contexts)
 
     def findings(self, operations: Operations, outcomes: Outcomes) -> Mapping[int, Any]:
-        given = {
-            index: evidence
-            for index, row in enumerate(operations.row)
-            if operations.p_value[index] is not None
-            and row >= 0
-            and (evidence := self._records[row].evidence) is not None
-        }
+        given = {}
+        for index, row in enumerate(operations.row):
+            # A start has no p-value yet, and a release comes from no record.
+            if operations.p_value[index] is None or row < 0:
+                continue
+            evidence = self._records[row].evidence
+            if evidence is not None:
+                given[index] = evidence
         if not given:
             return {}
         columns = EvidenceColumns.of(list(given.values()))
-        details = stored_findings(columns, range(len(given)), list(given), operations, outcomes)
+        details = stored_findings(
+            columns,
+            rows=range(len(given)),
+            indexes=list(given),
+            operations=operations,
+            outcomes=outcomes,
+        )
         for index, evidence in given.items():
             details[index] |= _remarks(evidence, outcomes.level[index], outcomes.rejected[index])
         return details
 
     def check_new(self, rows: list[int]) -> None:
         for row in rows:
-            check_valid(self._records[row].id, self._records[row].evidence)
+            record = self._records[row]
+            check_valid(record.id, record.evidence)
 
 
-def check_valid(test: str, evidence: Evidence | None) -> None:
+def check_valid(test: object, evidence: Evidence | None) -> None:
     """Refuse evidence from a method that gives no valid p-value."""
     if evidence is not None and evidence.refused:
         raise InputError(f"test {shown(test)} has no valid p-value: {evidence.refused}")
 
 
 def _remarks(evidence: Evidence, level: float, rejected: bool) -> dict[str, Any]:
+    """What was tested and how, and why a test had no chance at its level, if it had none."""
     remarks: dict[str, Any] = {"null": evidence.null, "adjusted": evidence.adjusted}
     if not rejected:
         remarks["reason"] = out_of_reach(evidence.smallest_p_value, level)

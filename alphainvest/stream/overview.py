@@ -29,7 +29,8 @@ def overviews(database: Database) -> Iterator[Overview]:
     while page := database.read(partial(heads.brief_heads, after=after, limit=_PAGE)):
         for head in page:
             try:
-                tally, (wealth,) = Snapshot(head, None).tally(), from_bytes(head.state)
+                tally = Snapshot(head, read=None).tally()
+                (wealth,) = from_bytes(head.state)  # a brief head has only the first number
             except (VerificationError, ValueError):
                 continue
             yield Overview(head.name, head.hash, tally, float(wealth))

@@ -59,19 +59,27 @@ _STEPS = dict.fromkeys(OPENING, FIRST_STEP) | {RETRACT: RETRACT_STEP}
 
 
 class PendingWrite:
-    """Nothing here writes: the added events are committed together, or dropped.
+    """The stream as it would be after some operations. Reads use one too, and add nothing.
 
-    Each call sees what the calls before it added. After an error, go on only from `attempt`.
+    Nothing here writes: the added events are committed together, or dropped. Each call sees what
+    the calls before it added. After an error, go on only from `attempt`.
 
     Args:
+        setup: The stream's rules and history.
+        snapshot: The log that the write follows. The new events gather in its `added`.
         may_fit: Whether a model that is due may be fitted now. If not, it raises `FitNeeded`.
+
+    Attributes:
+        accounts: The rule's state and the tally, after the events added so far.
+        started_before: How many tests the stream had when the write began.
     """
 
     def __init__(self, setup: Setup, snapshot: Snapshot, may_fit: bool) -> None:
         self.setup = setup
         self.snapshot = snapshot
         self.may_fit = may_fit
-        self.accounts = Accounts(setup, snapshot.tally(), from_bytes(snapshot.head.state))
+        state = from_bytes(snapshot.head.state)
+        self.accounts = Accounts(setup, snapshot.tally(), state)
         self.started_before = self.tally.tests
 
     @property
@@ -92,9 +100,12 @@ class PendingWrite:
     def head(self) -> Head:
         """The stream's row after the added events."""
         last = self._last()
-        state, tally = to_bytes(self.accounts.state), dump(self.tally) or ""
         return self.snapshot.head._replace(
-            seq=last.seq, hash=last.hash, state=state, tally=tally, origin=self.setup.origin
+            seq=last.seq,
+            hash=last.hash,
+            state=to_bytes(self.accounts.state),
+            tally=dump(self.tally) or "",
+            origin=self.setup.origin,
         )
 
     @contextmanager
@@ -117,35 +128,38 @@ class PendingWrite:
             undo()
 
     def apply(self, records: Sequence[Operation]) -> list[Event]:
-        """Add what is new among the operations. Returns the event that answers each."""
+        """Add what is new among the operations, in their order.
+
+        Returns:
+            The event that answers each: a new one, or the stored one that it repeats.
+
+        Raises:
+            ConflictError: An operation contradicts the log.
+            NotFoundError: An operation continues a test that never started.
+        """
         spellings = {record.id: record.spelling or record.id for record in records}
         if stored_ids := self.stored_ids(spellings):
             records = [each._replace(id=stored_ids.get(each.id, each.id)) for each in records]
         known = self.snapshot.tests(record.id for record in records)
         records = [self._as_begun(record, known.get(record.id)) for record in records]
-        sides = {test: on_side(stored.opening) for test, stored in known.items()}
-        # A correction runs alone, and the rule runs on the tests of one account at a time.
-        parts = [
-            (sides.setdefault(record.id, record.side), record.kind in CORRECTIONS and index + 1)
-            for index, record in enumerate(records)
-        ]
         answers: list[Event] = []
-        for (side, _), part in runs(parts):
-            if answers:
-                known = self.snapshot.tests(record.id for record in records[part])
-            answers += self._apply(Operations.of(records[part]), known, side, None)
+        for side, part in _parts(records, known):
+            if answers:  # the parts before may have moved these tests on
+                known = self.snapshot.tests(record.id for record in part)
+            answers += self._apply(Operations.of(part), known, side, progress=None)
         return answers
 
     def apply_columns(self, operations: Operations, progress: Progress | None) -> list[Event]:
         """As `apply`, for a table's operations on the main account."""
         if self.tally.spellings:
-            stored_ids = self.stored_ids(dict(zip(operations.id, operations.id, strict=True)))
-            operations = replace(operations, id=[stored_ids.get(t, t) for t in operations.id])
+            stored_ids = self.stored_ids({test: test for test in operations.id})
+            ids = [stored_ids.get(test, test) for test in operations.id]
+            operations = replace(operations, id=ids)
         known = self.snapshot.tests(operations.id)
         for test, stored in known.items():
             if on_side(stored.opening):
                 raise InputError(f"test {test!r} is in the side account, which takes no table")
-        return self._apply(operations, known, False, progress)
+        return self._apply(operations, known, side=False, progress=progress)
 
     def is_before_upgrade(self, event: Event) -> bool:
         """Whether an event was stored while the stream had the meaning of format 1."""
@@ -159,7 +173,9 @@ class PendingWrite:
 
     def stored_ids(self, spellings: dict[str, str]) -> dict[str, str]:
         """The ids that mean a test stored under another spelling. See `Snapshot.stored_ids`."""
-        return self.snapshot.stored_ids(spellings) if self.tally.spellings else {}
+        if not self.tally.spellings:
+            return {}
+        return self.snapshot.stored_ids(spellings)
 
     def add_note(
         self,
@@ -169,8 +185,16 @@ class PendingWrite:
         data: bytes | None = None,
         name: str = NO_TEST,
     ) -> Event:
-        """Add an event about the stream itself, to be found under `note_step(kind, number)`."""
-        return self._add_note(kind, note_step(kind, number), name, detail, data, None)
+        """Add an event about the stream itself, to be found under `note_step(kind, number)`.
+
+        Args:
+            number: Tells the notes of one kind apart, as a model's number does.
+            detail: Kept as JSON.
+            data: Kept as it is, such as a model's weights.
+            name: Tells apart notes that have no number, as a grant's reason does.
+        """
+        step = note_step(kind, number)
+        return self._add_note(kind, step, name, detail, data, context=None)
 
     def fit_next_model(self) -> FittedModel:
         """The model that follows the stored ones. The log must hold all its data."""
@@ -187,7 +211,10 @@ class PendingWrite:
 
     def add_usage(self, usage: Usage) -> None:
         """Record a way of using the stream, if it is new and the rule has a valid form for it."""
-        if usage and (flags := self.tally.usage | int(usage)) != self.tally.usage:
+        if not usage:
+            return
+        flags = self.tally.usage | int(usage)
+        if flags != self.tally.usage:
             self.rule.check_usage(Usage(flags))
             self.add_note(USAGE, flags, {"usage": flags})
 
@@ -195,41 +222,57 @@ class PendingWrite:
         self,
         name: str,
         action: str,
-        state: Any,
+        state: object,
         *,
         verdict: str,
         started_at: datetime,
         context: Record,
         data: bytes | None = None,
     ) -> Event:
-        """Add an event that holds an experiment's whole state after something was done to it."""
+        """Add an event that holds an experiment's whole state after something was done to it.
+
+        Args:
+            action: What was done.
+            state: Anything that JSON can hold. Only `experiments` knows what it means.
+            verdict: Goes into the index with `started_at`, so that experiments are listed by them.
+            context: The facts by which the experiment can be searched for.
+        """
         latest = self.snapshot.experiments([name]).get(name)
         step = FIRST_EXPERIMENT_STEP if latest is None else latest.step - 1
         began = microseconds(started_at)
         detail = {"action": action, "verdict": verdict, "started_at": began, "state": state}
-        return self._add_note(
-            EXPERIMENT, step, name, detail, data, bounded_json(context, "context")
-        )
+        context_json = bounded_json(context, "context")
+        return self._add_note(EXPERIMENT, step, name, detail, data, context_json)
 
     def models(self) -> LoggedModels:
         """The learner's models, as far as the log and the added events hold them."""
         decider = self.accounts.decider
         return LoggedModels(decider, self.setup, self.snapshot, self.tally, self.may_fit)
 
+    def held(self, before: int) -> list[Event]:
+        """As `Snapshot.held`, but with no query if the tally says that there are none."""
+        if not self.tally.held:
+            return []
+        return self.snapshot.held(before)
+
     def _as_begun(self, record: Operation, stored: StoredTest | None) -> Operation:
         """A test that began in format 1 gets the p-value that release 0.1 would have given."""
         evidence = record.evidence
         if evidence is None or evidence.as_released is None:
             return record
-        if self.settings.format > 1 and not (stored and self.is_before_upgrade(stored.opening)):
-            return record
+        if self.settings.format > 1:
+            began_before = stored and self.is_before_upgrade(stored.opening)
+            if not began_before:
+                return record
         old = checked.finish(record.id, evidence.as_released())
         detail = {**record.detail, **old.detail}
         return record._replace(p_value=old.p_value, detail=detail, evidence=old.evidence)
 
     def _savepoint(self) -> Callable[[], None]:
+        """A function that brings the write back to where it stands now."""
         count = len(self.snapshot.added)
-        tally, state = copy.copy(self.tally), self.accounts.state.copy()
+        tally = copy.copy(self.tally)
+        state = self.accounts.state.copy()
 
         def undo() -> None:
             self.snapshot.undo(count)
@@ -240,6 +283,7 @@ class PendingWrite:
     def _apply(
         self, sent: Operations, known: dict[str, StoredTest], side: bool, progress: Progress | None
     ) -> list[Event]:
+        """Answer the repeats among one account's operations, and add events for the others."""
         fresh, answers = sort_out(sent, known, self.snapshot, self.rule)
         added = []
         if fresh:
@@ -250,12 +294,17 @@ class PendingWrite:
         return [added[answer] if isinstance(answer, int) else answer for answer in answers]
 
     def _check_new(self, operations: Operations) -> None:
+        """Refuse invalid evidence, weights that the rule lacks, and tests that its history has.
+
+        Repeats are spared these checks: what has been stored always gets its answer.
+        """
         operations.source.check_new(operations.row)
         if any(operations.detail):
             for name in WEIGHTS:
                 if any(name in each for each in operations.detail):
                     check_weight_is_taken(name, self.rule.name, self.rule.terms)
-        if (prior := self.setup.load_prior(self.snapshot)) is not None:
+        prior = self.setup.load_prior(self.snapshot)
+        if prior is not None:
             prior.check_apart(operations.id, np.array(operations.p_value, float))
 
     def _add_fresh(
@@ -265,12 +314,19 @@ class PendingWrite:
         side: bool,
         progress: Progress | None,
     ) -> list[Event]:
+        """Run new operations through the rule, and add their events and any new models.
+
+        Returns:
+            An event for each operation. The releases that were put between them are left out.
+        """
         openings = {test: known[test].opening for test in operations.id if test in known}
         operations = self._arrange(operations, openings, side)
         models = self.models()
-        if (kind := operations.kind[0]) in CORRECTIONS:
+        kind = operations.kind[0]
+        if kind in CORRECTIONS:
             stored = known[operations.id[0]]
-            outcomes = self.accounts.correct(kind, stored.opening, bool(stored.answer.rejected))
+            discovery = bool(stored.answer.rejected)
+            outcomes = self.accounts.correct(kind, stored.opening, discovery)
         else:
             outcomes = self.accounts.run(operations, openings, side, models, progress)
         added = self._add_outcomes(operations, outcomes, openings)
@@ -283,18 +339,22 @@ class PendingWrite:
     def _arrange(
         self, operations: Operations, openings: dict[str, Event], side: bool
     ) -> Operations:
-        """The operations with releases among them, whose tests join `openings`."""
+        """Fit new operations into the stream's groups and lags, and record the use that they make.
+
+        Returns:
+            The operations with releases among them. The released tests are added to `openings`.
+        """
         usage = Usage(0)
         pairs = zip(operations.group, operations.kind, strict=True)
-        if groups := {group for group, kind in pairs if group and kind in STARTING}:
+        groups = {group for group, kind in pairs if group and kind in STARTING}
+        if groups:
             members = [event for event in self.snapshot.groups(groups) if on_side(event) == side]
             usage = plan.check_groups(operations, members)
             operations = plan.count_together(operations)
         if side:
             return operations
         if self.tally.held or HOLD in operations.kind:
-            reach = plan.reach_of_releases(operations, self.tally)
-            held = self.snapshot.held(before=reach) if self.tally.held else []
+            held = self.held(before=plan.reach_of_releases(operations, self.tally))
             openings.update({event.test_id: event for event in held})
             operations = plan.release_held(operations, self.tally, held)
         self.add_usage(usage | plan.usage_of(operations, self.tally))
@@ -303,10 +363,17 @@ class PendingWrite:
     def _add_outcomes(
         self, operations: Operations, outcomes: Outcomes, openings: Mapping[str, Event]
     ) -> list[Event]:
+        """Add an event for each operation, with what the rule made of it.
+
+        An operation carries all that its caller sent, but an event only what is true at its moment:
+        a start has no result, and only an opening has the context.
+        """
         kinds = operations.kind
         steps = [_STEPS.get(kind, LAST_STEP) for kind in kinds]
-        groups, contexts = list(operations.group), list(operations.context)
-        p_values, e_values = list(operations.p_value), list(operations.e_value)
+        groups = list(operations.group)
+        contexts = list(operations.context)
+        p_values = list(operations.p_value)
+        e_values = list(operations.e_value)
         details = list(operations.detail)
         for index, kind in enumerate(kinds):
             if kind == START:
@@ -318,15 +385,10 @@ class PendingWrite:
                 if kind == LOOK:
                     steps[index] += details[index]["number"]
         decided = replace(operations, p_value=p_values)
-        for index, found in operations.source.findings(decided, outcomes).items():
+        findings = operations.source.findings(decided, outcomes)
+        for index, found in findings.items():
             details[index] = {**found, **details[index]}
 
-        # A group's members share their time, which tells a replay that they started together.
-        ticks = (
-            not (joined and kind in STARTING)
-            for joined, kind in zip(operations.joined, kinds, strict=True)
-        )
-        times = list(accumulate(ticks, initial=self.now() - 1))[1:]
         first = self._last().seq + 1
         return self._seal(
             seq=range(first, first + len(kinds)),
@@ -341,11 +403,22 @@ class PendingWrite:
             stake=outcomes.stake,
             rejected=outcomes.rejected,
             wealth=outcomes.wealth,
-            at=times,
+            at=self._times(operations),
             context=contexts,
             detail=list(map(dump, details)),
             data=outcomes.terms,
         )
+
+    def _times(self, operations: Operations) -> list[int]:
+        """A time for each operation, a microsecond after the one before.
+
+        A group's members share their time, which tells a replay that they started together.
+        """
+        pairs = zip(operations.joined, operations.kind, strict=True)
+        ticks = (not (joined and kind in STARTING) for joined, kind in pairs)
+        times = accumulate(ticks, initial=self.now() - 1)
+        next(times)
+        return list(times)
 
     def _add_note(
         self,
@@ -356,6 +429,7 @@ class PendingWrite:
         data: bytes | None,
         context: str | None,
     ) -> Event:
+        """Take account of an event that is about no test, and add it to the chain."""
         self.accounts.note(kind, step, detail, data)
         note = Event(
             seq=self._last().seq + 1,
@@ -375,7 +449,8 @@ class PendingWrite:
             detail=dump(detail),
             data=data,
         )
-        note = note._replace(hash=chain(self._last().hash, note[:-1]))
+        digest = chain(self._last().hash, note[:-1])
+        note = note._replace(hash=digest)
         self.snapshot.added.append(note)
         self.tally.clock = note.at
         return note
@@ -383,10 +458,12 @@ class PendingWrite:
     def _seal(self, **columns: Sequence[Any]) -> list[Event]:
         """Chain and add events, given a column for each of their fields but the hash, in order."""
         cells = columns.values()
-        hashes = accumulate(zip(*cells, strict=True), chain, initial=self._last().hash)
+        bodies = zip(*cells, strict=True)
+        hashes = accumulate(bodies, chain, initial=self._last().hash)
         next(hashes)
+        rows = zip(*cells, hashes, strict=True)
         # As `Event._make`, which would take a third of the time here.
-        sealed = list(map(tuple.__new__, repeat(Event), zip(*cells, hashes, strict=True)))
+        sealed = list(map(tuple.__new__, repeat(Event), rows))
         self.snapshot.added += sealed
         self.tally.clock = sealed[-1].at
         return sealed
@@ -396,4 +473,25 @@ class PendingWrite:
         return max(self.tally.clock + 1, time.time_ns() // 1000)
 
     def _last(self) -> Event | Head:
-        return self.snapshot.added[-1] if self.snapshot.added else self.snapshot.head
+        """Where the log ends so far. Either has the `seq` and `hash` to go on from."""
+        if self.snapshot.added:
+            return self.snapshot.added[-1]
+        return self.snapshot.head
+
+
+def _parts(
+    records: Sequence[Operation], known: Mapping[str, StoredTest]
+) -> Iterator[tuple[bool, Sequence[Operation]]]:
+    """The stretches of operations that can run together, and whether each is on the side account.
+
+    The rule runs on the tests of one account at a time, and a correction runs alone. A test stays
+    in the account in which it started.
+    """
+    sides = {test: on_side(stored.opening) for test, stored in known.items()}
+    keys = []
+    for number, record in enumerate(records, 1):
+        side = sides.setdefault(record.id, record.side)
+        alone = record.kind in CORRECTIONS and number  # a key that no neighbour shares
+        keys.append((side, alone))
+    for (side, _), part in runs(keys):
+        yield side, records[part]

@@ -27,10 +27,18 @@ from alphainvest.wording import shown
 from alphainvest_storage.schema import Event
 
 _SHOWING_AN_OUTCOME = (ENDING | {HOLD}) - {CANCEL}
+_BLANK = {"group": None, "context": None, "detail": NOTHING, "joined": False, "row": -1}
 
 
 def check_groups(operations: Operations, stored: Sequence[Event]) -> Usage:
-    """Refuse a member that comes after a sibling has ended. `stored` has the groups' events."""
+    """Refuse a member that comes after a sibling has ended, as its level would depend on that.
+
+    Args:
+        stored: The earlier events of the groups that the operations start tests in.
+
+    Returns:
+        `Usage.GROUPS` if a group gets a second member, and otherwise no flag.
+    """
     started = {event.group_id for event in stored if event.kind in STARTING}
     ended = {event.group_id: event.test_id for event in stored if event.kind in _SHOWING_AN_OUTCOME}
     usage = Usage(0)
@@ -39,9 +47,8 @@ def check_groups(operations: Operations, stored: Sequence[Event]) -> Usage:
             continue
         if kind in STARTING:
             if group in ended:
-                raise ConflictError(
-                    f"test {shown(test)}: {late_member(group, shown(ended[group]))}"
-                )
+                problem = late_member(group, shown(ended[group]))
+                raise ConflictError(f"test {shown(test)}: {problem}")
             if group in started:
                 usage = Usage.GROUPS
             started.add(group)
@@ -51,14 +58,19 @@ def check_groups(operations: Operations, stored: Sequence[Event]) -> Usage:
 
 
 def count_together(operations: Operations) -> Operations:
-    """Tell each member of a group how many start with it."""
+    """Tell each member of a group how many start with it, so that they can share the wealth.
+
+    A member stays joined only if a start of its own group comes just before it. That one may have
+    dropped out as a repeat.
+    """
     joined = []
     starting_group = None
-    for kind, group, asked in zip(
-        operations.kind, operations.group, operations.joined, strict=True
-    ):
-        joined.append(asked and kind in STARTING and group is not None and group == starting_group)
-        starting_group = group if kind in STARTING else None
+    rows = zip(operations.kind, operations.group, operations.joined, strict=True)
+    for kind, group, asked in rows:
+        if kind not in STARTING:
+            group = None
+        joined.append(asked and group is not None and group == starting_group)
+        starting_group = group
     counts = together(np.array(joined, bool)).tolist()
     details = [
         {**detail, "together": count} if count > 1 else detail
@@ -69,27 +81,35 @@ def count_together(operations: Operations) -> Operations:
 
 def reach_of_releases(operations: Operations, tally: Tally) -> int:
     """The position before which held tests are released by one of these operations."""
-    starts = [
-        detail
-        for kind, detail in zip(operations.kind, operations.detail, strict=True)
-        if kind in STARTING
-    ]
-    positions = enumerate(starts, tally.tests + 1)
-    return max((position - detail.get("lag", 0) for position, detail in positions), default=0)
+    pairs = zip(operations.kind, operations.detail, strict=True)
+    lags = [detail.get("lag", 0) for kind, detail in pairs if kind in STARTING]
+    positions = enumerate(lags, tally.tests + 1)
+    return max((position - lag for position, lag in positions), default=0)
 
 
 def release_held(operations: Operations, tally: Tally, held: Sequence[Event]) -> Operations:
-    """Before each start, release the held outcomes that the new test does not depend on."""
+    """Before each start, release the held outcomes that the new test does not depend on.
+
+    A test with lag L depends on the L tests before it, so its level must not use their outcomes.
+
+    Args:
+        held: The openings of earlier tests that wait for their release, in order.
+
+    Raises:
+        ConflictError: A lag reaches back to an outcome that the rule has already heard.
+    """
     waiting = deque(
         (event.position or 0, _release(event.test_id, event.p_value, event.e_value))
         for event in held
     )
     edits = []
-    position, last_ended = tally.tests, tally.last_ended
+    position = tally.tests
+    last_ended = tally.last_ended
     for index, kind in enumerate(operations.kind):
         if kind in STARTING:
             position += 1
-            test, lag = operations.id[index], operations.detail[index].get("lag", 0)
+            test = operations.id[index]
+            lag = operations.detail[index].get("lag", 0)
             oldest = max(1, position - lag)
             while waiting and waiting[0][0] < oldest:
                 released, release = waiting.popleft()
@@ -111,13 +131,17 @@ def release_held(operations: Operations, tally: Tally, held: Sequence[Event]) ->
 
 
 def _release(test: str, p_value: float | None, e_value: float | None) -> Edit:
+    """A release. It stems from no operation, so every cell is set, and its row is −1."""
     outcome = {"kind": RELEASE, "id": test, "p_value": p_value, "e_value": e_value}
-    blank = {"group": None, "context": None, "detail": NOTHING, "joined": False, "row": -1}
-    return Edit(0, outcome | blank)
+    return Edit(0, outcome | _BLANK)
 
 
 def usage_of(operations: Operations, tally: Tally) -> Usage:
-    """The use that the operations make of the stream, groups apart."""
+    """The use that the operations make of the stream, groups apart. Its guarantee depends on that.
+
+    Raises:
+        LimitError: They would leave too many tests running.
+    """
     usage = Usage(0)
     running = tally.running + tally.held
     overlap = False
@@ -133,14 +157,16 @@ def usage_of(operations: Operations, tally: Tally) -> Usage:
             "so finish or abandon some"
         )
     details = list(filter(None, operations.detail))
-    for flag, applies in (
-        (Usage.OVERLAP, overlap),
-        (Usage.PENDING, running > 0),
-        (Usage.ABANDONS, ABANDON in operations.kind),
-        (Usage.CANCELS, CANCEL in operations.kind),
-        (Usage.PEEKING, any(map(was_peeked, details))),
-        (Usage.LAGS, any(map(was_lagged, details))),
-    ):
-        if applies:
-            usage |= flag
+    if overlap:
+        usage |= Usage.OVERLAP
+    if running > 0:
+        usage |= Usage.PENDING
+    if ABANDON in operations.kind:
+        usage |= Usage.ABANDONS
+    if CANCEL in operations.kind:
+        usage |= Usage.CANCELS
+    if any(map(was_peeked, details)):
+        usage |= Usage.PEEKING
+    if any(map(was_lagged, details)):
+        usage |= Usage.LAGS
     return usage

@@ -1,4 +1,7 @@
-"""Where a stream stands, what became of a test, and why it got its level."""
+"""Where a stream stands, what became of a test, and why it got its level.
+
+Each function takes `now`, the stream at one moment, which is never committed.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +14,7 @@ from alphainvest.records import Decision, Explanation, Status
 from alphainvest.rules import StreamFacts, Usage
 from alphainvest.stream import events, plan
 from alphainvest.stream.accounts import terms_of
-from alphainvest.stream.events import INVALID, MODEL, START, STATUS, load, moment, note_step
+from alphainvest.stream.events import INVALID, MODEL, START, load, moment, note_step
 from alphainvest.stream.models import LoggedModels
 from alphainvest.stream.operations import Operation, Operations
 from alphainvest.stream.pending import PendingWrite
@@ -19,25 +22,31 @@ from alphainvest.stream.snapshot import StoredTest
 from alphainvest.wording import shown
 
 
-def find_test(now: PendingWrite, given: Any) -> StoredTest:
-    """What the log holds of a test that must be there."""
+def find_test(now: PendingWrite, given: str) -> StoredTest:
+    """What the log holds of a test, under the id as a caller spelt it.
+
+    Raises:
+        NotFoundError: The stream has no such test.
+    """
     test = check_name(given)
     test = now.stored_ids({test: given}).get(test, test)
     found = now.snapshot.tests([test]).get(test)
     if found is None:
-        raise NotFoundError(f"there is no test {shown(test)} in stream {now.snapshot.head.name!r}")
+        stream = now.snapshot.head.name
+        raise NotFoundError(f"there is no test {shown(test)} in stream {stream!r}")
     return found
 
 
-def decision(now: PendingWrite, test: Any) -> Decision:
+def decision(now: PendingWrite, test: str) -> Decision:
     """A test's stored answer, or its latest look while it runs."""
     stored = find_test(now, test)
     if stored.peeked and stored.outcome is None:
-        return events.decision(now.snapshot.latest_look(stored.opening.test_id))
+        look = now.snapshot.latest_look(stored.opening.test_id)
+        return events.decision(look)
     return events.decision(stored.answer)
 
 
-def looks(now: PendingWrite, test: Any) -> list[dict[str, Any]]:
+def looks(now: PendingWrite, test: str) -> list[dict[str, Any]]:
     """Every look at a test."""
     test = find_test(now, test).opening.test_id
     return [
@@ -51,7 +60,8 @@ def status(now: PendingWrite) -> Status:
     """Counts, wealth, the guarantee that holds, and what needs attention."""
     with now.trial():
         next_level = _next_level(now)
-    tally, rule = now.tally, now.rule
+    tally = now.tally
+    rule = now.rule
     facts = StreamFacts(
         usage=Usage(tally.usage),
         granted=tally.granted,
@@ -97,24 +107,32 @@ def features(now: PendingWrite) -> dict[str, float]:
     return dict(_stored_models(now).get(number).features())
 
 
-def explain(now: PendingWrite, test: Any) -> Explanation:
-    """The numbers behind a test's level, and the same in words."""
-    stored, snapshot = find_test(now, test), now.snapshot
+def explain(now: PendingWrite, test: str) -> Explanation:
+    """The numbers behind a test's level, and the same in words.
+
+    It uses the rule and the model that were in force when the test started, not today's.
+    """
+    snapshot = now.snapshot
+    stored = find_test(now, test)
     opening = stored.opening
-    test, position = opening.test_id, opening.position or 0
+    test = opening.test_id
+    position = opening.position or 0
     if opening.kind == INVALID:
         reason = load(opening.detail).get("reason", "its data could not be trusted")
         line = f"Test {test} is invalid and got no level: {reason}"
-        return Explanation(test, 0.0, {}, {}, (line,))
+        return Explanation(test, level=0.0, factors={}, features={}, lines=(line,))
     facts: dict[str, Any] = {"position": position, "level": opening.level, "stake": opening.stake}
     if events.on_side(opening):
         line = "It is in the side account, which neither earns nor spends the stream's wealth."
-        return Explanation(test, opening.level, facts, {}, (*_verdict(stored), line))
+        lines = [*_verdict(stored), line]
+        return Explanation(test, opening.level, facts, features={}, lines=tuple(lines))
     decider = now.setup.decider_at(snapshot, opening.seq)
     (previous,) = snapshot.stored(lambda log: log.numbered([opening.seq - 1]))
     facts["wealth"] = previous.wealth
-    facts |= zip(decider.rule.terms, terms_of(opening, decider.rule).tolist(), strict=True)
-    lines = [*_verdict(stored), *decider.rule.explain(facts)]
+    rule = decider.rule
+    terms = terms_of(opening, rule).tolist()
+    facts |= zip(rule.terms, terms, strict=True)
+    lines = [*_verdict(stored), *rule.explain(facts)]
     useful: Mapping[str, float] = {}
     if decider.learner is not None:
         models = LoggedModels(decider, now.setup, snapshot, now.tally)
@@ -125,18 +143,21 @@ def explain(now: PendingWrite, test: Any) -> Explanation:
 
 
 def _verdict(stored: StoredTest) -> list[str]:
+    """The first lines of an explanation: the level, what came of it, and any reason on record."""
     answer = events.decision(stored.answer)
     opening = f"Test {answer.id} got the level {answer.level:.3g}"
-    because = [f"The reason on record: {answer.reason}"] if answer.reason else []
-    if answer.status != "finished":
-        return [f"{opening}, and is {STATUS[stored.answer.kind]}.", *because]
-    result = (
-        f"e = {stored.answer.e_value:.3g}"
-        if answer.p_value is None
-        else f"p = {answer.p_value:.3g}"
-    )
-    verdict = "a discovery" if answer.rejected else "no discovery"
-    return [f"{opening}. With {result} it is {verdict}.", *because]
+    if answer.status == "finished":
+        if answer.p_value is None:
+            result = f"e = {stored.answer.e_value:.3g}"
+        else:
+            result = f"p = {answer.p_value:.3g}"
+        verdict = "a discovery" if answer.rejected else "no discovery"
+        lines = [f"{opening}. With {result} it is {verdict}."]
+    else:
+        lines = [f"{opening}, and is {answer.status}."]
+    if answer.reason:
+        lines.append(f"The reason on record: {answer.reason}")
+    return lines
 
 
 class _StoredModels(LoggedModels):
@@ -151,12 +172,18 @@ def _stored_models(now: PendingWrite) -> LoggedModels:
 
 
 def _next_level(now: PendingWrite) -> float | None:
+    """The level of a test with no context that started now; None if the rule cannot say.
+
+    It really starts one, so call it inside `now.trial()`.
+    """
     if now.rule.refuses & Usage.PENDING:
         return None
-    held = now.snapshot.held(before=now.tally.tests + 1) if now.tally.held else []
-    start = plan.release_held(Operations.of([Operation(START, "")]), now.tally, held)
+    held = now.held(before=now.tally.tests + 1)
+    start = Operations.of([Operation(START, id="")])
+    operations = plan.release_held(start, now.tally, held)
     openings = {event.test_id: event for event in held}
     try:
-        return now.accounts.run(start, openings, False, _stored_models(now)).level[-1]
+        outcomes = now.accounts.run(operations, openings, side=False, models=_stored_models(now))
     except InputError:  # the rule is past its horizon, or lacks its policy
         return None
+    return outcomes.level[-1]

@@ -10,7 +10,7 @@ from alphainvest.records import Decision, Explanation, Progress, Status
 from alphainvest.stream import queries, routing, transfer
 from alphainvest.stream.ledger import Ledger
 from alphainvest.stream.search import Filter, pages_of_tests
-from alphainvest.stream.snapshot import StoredTest
+from alphainvest.stream.snapshot import Snapshot, StoredTest
 from alphainvest.stream.verify import verify
 
 if TYPE_CHECKING:
@@ -138,8 +138,10 @@ class StreamReader:
         """
         from alphainvest.stream import history
 
-        pages = filter(None, self._pages(Filter.of(**filters), limit, newest_first, after))
-        return (history.frame([page]) for page in chain([next(pages, [])], pages))
+        wanted = Filter.of(**filters)
+        pages = filter(None, self._pages(wanted, limit, newest_first, after))
+        first = next(pages, [])  # with no tests there is still a frame, which has the columns
+        return (history.frame([page]) for page in chain([first], pages))
 
     def running(self, limit: int | None = None, *, after: int | None = None) -> "pd.DataFrame":
         """The tests that have started and not ended, oldest first, with their `age` and `stake`.
@@ -153,8 +155,9 @@ class StreamReader:
         """
         from alphainvest.stream import history
 
-        limit, after = _count(limit, "limit"), _count(after, "after")
-        return history.running(self.ledger.begin().snapshot, limit, after or 0)
+        limit = _count(limit, "limit")
+        after = _count(after, "after")
+        return history.running(self._snapshot(), limit, after or 0)
 
     def latest(self, limit: int, before: int | None = None) -> tuple["pd.DataFrame", int | None]:
         """The tests that ended last, newest first, and the `before` that gives the next ones.
@@ -171,8 +174,9 @@ class StreamReader:
         """
         from alphainvest.stream import history
 
-        limit, before = check_count(limit, "limit"), _count(before, "before")
-        return history.latest(self.ledger.begin().snapshot, limit, before)
+        limit = check_count(limit, "limit")
+        before = _count(before, "before")
+        return history.latest(self._snapshot(), limit, before)
 
     def outline(self, points: int = 500) -> "pd.DataFrame":
         """Evenly spaced rows of the history, with their `position`, for a plot.
@@ -185,7 +189,7 @@ class StreamReader:
         """
         from alphainvest.stream import history
 
-        return history.outline(self.ledger.begin().snapshot, check_count(points, "points"))
+        return history.outline(self._snapshot(), check_count(points, "points"))
 
     def wealth_path(self, points: int = 500) -> "pd.DataFrame":
         """The `wealth` after evenly spaced events, with their number (`event`) and time (`at`).
@@ -198,7 +202,7 @@ class StreamReader:
         """
         from alphainvest.stream import history
 
-        return history.wealth_path(self.ledger.begin().snapshot, check_count(points, "points"))
+        return history.wealth_path(self._snapshot(), check_count(points, "points"))
 
     def worth(self, by: str | None = None, period: "Period" = "quarter") -> "Worth":
         """What the wins add up to once luck is taken out: in all, by team and by period.
@@ -247,14 +251,22 @@ class StreamReader:
             path: The file, which has JSON Lines, gzipped if its name ends in `.gz`.
             progress: Called with the number of events written, and the number in all.
         """
-        transfer.write_export(self.ledger.begin().snapshot, path, progress)
+        transfer.write_export(self._snapshot(), path, progress)
+
+    def _snapshot(self) -> Snapshot:
+        """The log as it stands now."""
+        return self.ledger.begin().snapshot
 
     def _pages(
         self, wanted: Filter, limit: int | None, newest_first: bool, after: int | None
     ) -> Iterator[list[StoredTest]]:
-        limit, after = _count(limit, "limit"), _count(after, "after")
-        return pages_of_tests(self.ledger.begin().snapshot, wanted, limit, newest_first, after)
+        limit = _count(limit, "limit")
+        after = _count(after, "after")
+        return pages_of_tests(self._snapshot(), wanted, limit, newest_first, after)
 
 
-def _count(value: Any, what: str) -> int | None:
-    return None if value is None else check_count(value, what)
+def _count(value: object, what: str) -> int | None:
+    """A checked count that may be left out."""
+    if value is None:
+        return None
+    return check_count(value, what)

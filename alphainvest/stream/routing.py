@@ -36,13 +36,19 @@ def appraisal(stream: "StreamReader") -> "Appraisal":
 
 
 def decide(pending: PendingWrite, operations: Sequence[Operation]) -> list[Decision]:
-    """The answer to each operation."""
-    continues = any(operation.kind not in events.OPENING for operation in operations)
-    if not _has_direction(pending, operations) and not (continues and pending.tally.experiments):
-        return list(map(events.decision, pending.apply(operations)))
-    from alphainvest.experiments import tickets
+    """The answer to each operation.
 
-    return [tickets.answer(pending, operation) for operation in operations]
+    Evidence with a direction makes an experiment, and an operation that continues a test may
+    concern one that exists. All others go straight to the rule, together.
+    """
+    continues = any(operation.kind not in events.OPENING for operation in operations)
+    may_continue_experiment = continues and pending.tally.experiments
+    if _has_direction(pending, operations) or may_continue_experiment:
+        from alphainvest.experiments import tickets
+
+        return [tickets.answer(pending, operation) for operation in operations]
+    answers = pending.apply(operations)
+    return list(map(events.decision, answers))
 
 
 def decide_group(
@@ -51,27 +57,42 @@ def decide_group(
     ends: list[Operation],
     guardrails: Sequence[Evidence],
 ) -> list[Decision]:
-    """The answer to each member of a group."""
+    """The answer to each member of a group.
+
+    Args:
+        starts: With `ends`, what `checked.whole_group` gave.
+        guardrails: Metrics that must not get worse. They count only if the group is an experiment.
+    """
     if _has_direction(pending, ends):
         from alphainvest.experiments import tickets
 
-        if (answers := tickets.answer_group(pending, ends, guardrails)) is not None:
-            return answers
-    return list(map(events.decision, pending.apply(starts + ends)[len(starts) :]))
+        decisions = tickets.answer_group(pending, ends, guardrails)
+        if decisions is not None:
+            return decisions
+    answers = pending.apply(starts + ends)
+    endings = answers[len(starts) :]
+    return list(map(events.decision, endings))
 
 
 def start(pending: PendingWrite, operations: Sequence[Operation]) -> list[Ticket]:
-    """A ticket for each start. An experiment that is there already gives its own."""
-    held = {}
+    """A ticket for each start. An experiment that is there already gives its own.
+
+    Raises:
+        ConflictError: A test was given up. In format 1 it got its old ticket, and still does.
+    """
+    ids = [operation.id for operation in operations]
+    of_experiments = {}
     if pending.tally.experiments:
         from alphainvest.experiments import tickets
 
-        held = tickets.openings(pending, [operation.id for operation in operations])
+        of_experiments = tickets.openings(pending, ids)
     if pending.settings.format > 1:
-        ids = (held[each.id].test_id if each.id in held else each.id for each in operations)
-        refuse_ended(pending.snapshot.tests(ids))
-    fresh = iter(pending.apply([each for each in operations if each.id not in held]))
-    return [events.ticket(held.get(each.id) or next(fresh)) for each in operations]
+        tests = [of_experiments[id].test_id if id in of_experiments else id for id in ids]
+        refuse_ended(pending.snapshot.tests(tests))
+    others = [each for each in operations if each.id not in of_experiments]
+    answers = iter(pending.apply(others))
+    openings = [of_experiments.get(id) or next(answers) for id in ids]
+    return list(map(events.ticket, openings))
 
 
 def refuse_ending_arms(pending: PendingWrite, operations: Operations) -> None:
@@ -81,10 +102,11 @@ def refuse_ending_arms(pending: PendingWrite, operations: Operations) -> None:
     from alphainvest.experiments import tickets
 
     pairs = zip(operations.id, operations.kind, strict=True)
-    tickets.refuse_running(pending, [test for test, kind in pairs if kind != events.START])
+    ending = [test for test, kind in pairs if kind != events.START]
+    tickets.refuse_running(pending, ending)
 
 
-def decision(now: PendingWrite, test: Any) -> Decision:
+def decision(now: PendingWrite, test: str) -> Decision:
     """A test's stored answer, or its latest look while it runs."""
     found = queries.decision(now, test)
     if not now.tally.experiments:
@@ -94,17 +116,18 @@ def decision(now: PendingWrite, test: Any) -> Decision:
     return tickets.stored_decision(now, found.id) or found
 
 
-def looks(now: PendingWrite, test: Any) -> list[dict[str, Any]]:
+def looks(now: PendingWrite, test: str) -> list[dict[str, Any]]:
     """Every look at a test."""
     found = queries.looks(now, test)
     if found or not now.tally.experiments:
         return found
     from alphainvest.experiments import tickets
 
-    return tickets.looks_at(now, queries.find_test(now, test).opening.test_id)
+    stored = queries.find_test(now, test)
+    return tickets.looks_at(now, stored.opening.test_id)
 
 
-def explain(stream: "StreamReader", test: Any) -> Explanation:
+def explain(stream: "StreamReader", test: str) -> Explanation:
     """Why a test got its level, or why an experiment has its verdict."""
     now = stream.ledger.begin()
     try:

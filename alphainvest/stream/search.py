@@ -1,15 +1,17 @@
 """Find a stream's tests or experiments by outcome, context, time and name, a page at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
+from functools import partial
 from typing import Any
 
 from alphainvest.errors import InputError
 from alphainvest.inputs import values
 from alphainvest.inputs.values import normal_name
 from alphainvest.stream.events import HOLD, START, STATUS, TEST, load, microseconds
-from alphainvest.stream.retries import is_word, same_cell
+from alphainvest.stream.sameness import is_word, same_cell
 from alphainvest.stream.snapshot import Snapshot, StoredTest, by_test
 from alphainvest.wording import shown
 from alphainvest_storage import indexes
@@ -46,14 +48,14 @@ class Filter:
         cls,
         *,
         outcome: str | None = None,
-        search: Any = None,
-        matching: Any = None,
-        context: Any = None,
-        since: Any = None,
-        until: Any = None,
+        search: object = None,
+        matching: object = None,
+        context: object = None,
+        since: object = None,
+        until: object = None,
         side: bool = False,
     ) -> "Filter":
-        """From a user's arguments."""
+        """Check a user's arguments, which `Stream.history` documents."""
         part = _text(matching, "matching")
         return cls(
             outcome=outcome,
@@ -66,7 +68,12 @@ class Filter:
         )
 
     def search(self, kinds: Sequence[str], rejected: bool = False) -> Search:
-        """What the database can check of it."""
+        """What the database can check of the filter. It may let more through: `admits` is exact.
+
+        Args:
+            kinds: The kinds of event, or the verdicts, that give the wanted outcome.
+            rejected: Only discoveries.
+        """
         # A number has many spellings, so only its key is looked for.
         in_context = [*self.context, *filter(is_word, self.context.values())]
         return Search(
@@ -84,53 +91,70 @@ class Filter:
         """Whether a test's opening, or an experiment's event, has the name and the context."""
         if self.matching and self.matching not in normal_name(event.test_id).lower():
             return False
-        stored = load(event.context) if self.context else {}
-        return all(same_cell(stored.get(key), cell) for key, cell in self.context.items())
+        if not self.context:
+            return True
+        stored = load(event.context)
+        wanted = self.context.items()
+        return all(same_cell(stored.get(key), cell) for key, cell in wanted)
 
 
 def pages_of_tests(
     snapshot: Snapshot, wanted: Filter, limit: int | None, newest_first: bool, after: int | None
 ) -> Iterator[list[StoredTest]]:
-    """The tests that a filter admits, going on from the one that event `after` opened."""
+    """The tests that a filter admits, in pages, some of which may be empty.
+
+    The first read is no larger than the limit. Later ones grow, as the filter drops what it reads.
+
+    Args:
+        limit: At most this many tests in all.
+        after: Go on from the test that this event opened.
+    """
     if wanted.outcome is not None and wanted.outcome not in OUTCOMES:
         raise InputError(f"outcome is {shown(wanted.outcome)}; give one of {', '.join(OUTCOMES)}")
     kinds = [kind for kind, status in STATUS.items() if status == wanted.outcome]
     search = wanted.search(kinds, rejected=wanted.outcome == "discovery")
-    left = snapshot.head.seq if limit is None else limit
+    last = snapshot.head.seq
+    left = last if limit is None else limit
     count = min(PAGE, left)
     while left:
-        last = snapshot.head.seq
         openings = snapshot.stored(
             lambda log: log.openings(search, last, count, newest_first, after)  # noqa: B023
         )
-        has_filter = wanted.matching or wanted.context
-        tests = with_endings(
-            snapshot, list(filter(wanted.admits, openings)) if has_filter else openings
-        )
+        admitted = openings
+        if wanted.matching or wanted.context:
+            admitted = list(filter(wanted.admits, openings))
+        tests = with_endings(snapshot, admitted)
         if wanted.outcome is not None:
             tests = [test for test in tests if _has_outcome(test, wanted.outcome)]
-        yield tests[:left]
-        left -= len(tests[:left])
+        page = tests[:left]
+        yield page
+        left -= len(page)
         if len(openings) < count:
             return
         after = openings[-1].seq
-        count = min(PAGE, max(2 * count, _SMALLEST_PAGE))
+        count = _next_page_size(count)
 
 
 def with_endings(snapshot: Snapshot, openings: Sequence[Event]) -> list[StoredTest]:
-    """The tests that these events opened."""
-    may_go_on = (START, HOLD, TEST) if snapshot.tally().retractions else (START, HOLD)
+    """The tests that these events opened, with whatever became of them.
+
+    A whole test has no later event unless it was retracted, so most need no further read.
+    """
+    may_go_on = {START, HOLD}
+    if snapshot.tally().retractions:
+        may_go_on.add(TEST)
     positions = [event.position or 0 for event in openings if event.kind in may_go_on]
-    known = by_test(snapshot.at_positions(positions)) if positions else {}
+    known = {}
+    if positions:
+        known = by_test(snapshot.at_positions(positions))
     return [known.get(event.test_id) or StoredTest(event) for event in openings]
 
 
 def running_tests(snapshot: Snapshot, limit: int | None, after: int) -> list[StoredTest]:
     """The tests that have no decision yet and follow position `after`, oldest first."""
     before = snapshot.tally().tests + 1
-    positions = snapshot.query(
-        lambda log: indexes.open_positions(log, False, after, before, limit), []
-    )
+    in_index = partial(indexes.open_positions, held=False, after=after, before=before, limit=limit)
+    positions = snapshot.current(in_index)
     tests = by_test(snapshot.at_positions(positions)).values()
     return sorted(tests, key=lambda test: test.opening.seq)
 
@@ -143,15 +167,14 @@ def experiments(
     found: list[Event] = []
     count = min(PAGE, limit)
     while len(found) < limit:
-        events = snapshot.query(
-            lambda log: indexes.list_experiments(log, search, count, newest_first, after),  # noqa: B023
-            [],
+        events = snapshot.current(
+            lambda log: indexes.list_experiments(log, search, count, newest_first, after)  # noqa: B023
         )
         found += filter(wanted.admits, events)
         if len(events) < count:
             break
         after = events[-1].test_id
-        count = min(PAGE, max(2 * count, _SMALLEST_PAGE))
+        count = _next_page_size(count)
     return found[:limit]
 
 
@@ -160,28 +183,38 @@ def verdict_counts(snapshot: Snapshot) -> dict[str, int]:
     return snapshot.query(indexes.count_verdicts, {})
 
 
+def _next_page_size(size: int) -> int:
+    """Pages double, so that a filter that admits few rows costs few queries."""
+    doubled = max(2 * size, _SMALLEST_PAGE)
+    return min(PAGE, doubled)
+
+
 def _has_outcome(test: StoredTest, outcome: str) -> bool:
+    """A finished test has two outcomes: "finished", and whether it is a discovery."""
     status = STATUS[test.answer.kind]
     if status != "finished":
         return outcome == status
-    return outcome in (status, "discovery" if test.answer.rejected else "no discovery")
+    verdict = "discovery" if test.answer.rejected else "no discovery"
+    return outcome in (status, verdict)
 
 
-def _text(value: Any, what: str) -> str | None:
+def _text(value: object, what: str) -> str | None:
+    """Checked text to search for. Blank text, as from an empty search box, is no condition."""
     if value is None or (isinstance(value, str) and not normal_name(value)):
         return None
     return values.check_name(value, what)
 
 
-def _time(value: Any, what: str) -> int | None:
+def _time(value: object, what: str) -> int | None:
+    """A time, a date or ISO text, as events keep their time. A date means its midnight."""
     if value is None:
         return None
-    try:
-        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-    except ValueError:
-        moment = None
+    moment = value
+    if isinstance(value, str):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(value)
     if not isinstance(moment, date):
         raise InputError(f"{what} is {shown(value)}; give a time, or text such as 2024-01-31")
-    return microseconds(
-        moment if isinstance(moment, datetime) else datetime.combine(moment, time())
-    )
+    if not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time())
+    return microseconds(moment)

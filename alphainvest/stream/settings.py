@@ -10,7 +10,8 @@ from alphainvest.engine.prior import Prior
 from alphainvest.errors import ConflictError, InputError, StorageError
 from alphainvest.rules import Rule, make_rule, rule_class
 from alphainvest.stream.events import CHANGE, CREATE, HISTORY, Tally, dump, load, note_step
-from alphainvest.stream.snapshot import Snapshot, check_link
+from alphainvest.stream.hashes import check_link
+from alphainvest.stream.snapshot import Snapshot
 from alphainvest.wording import shown
 
 FORMAT = 2
@@ -23,7 +24,9 @@ class Settings(NamedTuple):
     """What a creation or a change records.
 
     Attributes:
+        version: Of the rule. Its levels never change within one version.
         settings: Every option of the rule, defaults included.
+        format: What the stream's calls mean; see `FORMAT`. Release 0.1 did not record it.
         history: Which past tests the learner started from, in words.
     """
 
@@ -36,11 +39,16 @@ class Settings(NamedTuple):
     @classmethod
     def of(cls, rule: Rule, history: str | None, format: int = FORMAT) -> "Settings":
         """A rule's settings, as they will read back from the log."""
-        return cls(rule.name, rule.version, load(dump(rule.settings)), history, format)
+        return cls(rule.name, rule.version, _as_stored(rule), history, format)
 
-    def make_rule(self, **options: Any) -> Rule:
-        """The rule, with these options in place of the stored ones."""
-        if self.version not in rule_class(self.rule).versions() or self.format > FORMAT:
+    def make_rule(self, **options: object) -> Rule:
+        """The rule, with these options in place of the stored ones.
+
+        Raises:
+            StorageError: A later release of alphainvest wrote these settings.
+        """
+        versions = rule_class(self.rule).versions()
+        if self.version not in versions or self.format > FORMAT:
             raise StorageError(
                 f"the stream uses version {self.version} of {self.rule} in format {self.format}, "
                 "which this release of alphainvest does not have; upgrade alphainvest"
@@ -49,11 +57,17 @@ class Settings(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What the caller of `open_stream` asked for. What is left out may be anything."""
+    """What the caller of `open_stream` asked for. What is left out may be anything.
 
-    rule: str | None
+    Attributes:
+        options: The rule's options that were given a value, alpha and seed among them.
+        history: The past tests to learn from, in the words of `Settings.history`.
+        prior: Those tests themselves.
+    """
+
     options: dict[str, Any]
-    history: str | None
+    rule: str | None = None
+    history: str | None = None
     prior: Prior | None = None
 
 
@@ -63,6 +77,8 @@ class Setup:
 
     Attributes:
         origin: The hash of the stream's first event.
+        first: The settings that it was created with.
+        prior: Its separate history, once `load_prior` has read that.
         models: The last model that was loaded, under a hash of all stored models. So one from a
             transaction that was rolled back is never taken for another.
     """
@@ -79,7 +95,8 @@ class Setup:
         """A stored stream's setup. What the caller wanted must not contradict its settings."""
         creation = snapshot.note(note_step(CREATE))
         check_link(snapshot.head.name, b"", creation)
-        setup = cls(creation.hash, Settings(**load(creation.detail)))
+        first = Settings(**load(creation.detail))
+        setup = cls(origin=creation.hash, first=first)
         tally = snapshot.tally()
         if wanted.prior is not None and wanted.history != setup.first.history:
             # Which of a history's columns are context is settled when the stream is created.
@@ -92,12 +109,17 @@ class Setup:
 
     def settings(self, tally: Tally) -> Settings:
         """The settings in force."""
-        return self.first if tally.settings is None else Settings(**tally.settings)
+        if tally.settings is None:
+            return self.first
+        return Settings(**tally.settings)
 
     def decider(self, tally: Tally) -> Decider:
         """The rule in force, with its learner."""
         found = self._deciders.get(dump(tally.settings))
-        return found or self.remember(tally, Decider(self.settings(tally).make_rule()))
+        if found is not None:
+            return found
+        rule = self.settings(tally).make_rule()
+        return self.remember(tally, Decider(rule))
 
     def remember(self, tally: Tally, decider: Decider) -> Decider:
         """Keep a decider, which may have options that no log can hold, such as a policy."""
@@ -122,7 +144,8 @@ class Setup:
     def load_prior(self, snapshot: Snapshot) -> Prior | None:
         """The separate history that the stream was created with."""
         if self.prior is None and self.first.history is not None:
-            self.prior = Prior.load(snapshot.note(note_step(HISTORY)).data or b"")
+            note = snapshot.note(note_step(HISTORY))
+            self.prior = Prior.load(note.data or b"")
         return self.prior
 
 
@@ -140,19 +163,30 @@ def without_none(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def _as_stored(rule: Rule) -> dict[str, Any]:
+    """A rule's options after a trip through JSON, so that they compare equal to logged ones."""
+    return load(dump(rule.settings))
+
+
 def _rule_as_wanted(name: str, stored: Settings, wanted: Wanted) -> Rule:
-    def check_same(setting: str, old: Any, new: Any, way_out: str) -> None:
+    """The stored rule, with those of the caller's options that no log can hold.
+
+    Raises:
+        ConflictError: The caller wants a setting that differs from the stored one.
+    """
+
+    def check_same(setting: str, old: object, new: object, way_out: str) -> None:
         if new is not None and new != old:
-            raise ConflictError(
-                f"stream {name!r} has {setting} {shown(old)}, not {shown(new)}; {way_out}"
-            )
+            difference = f"{setting} {shown(old)}, not {shown(new)}"
+            raise ConflictError(f"stream {name!r} has {difference}; {way_out}")
 
     fixed = "that is fixed when a stream is created, so leave it out or use another name"
     changeable = "opening never changes a setting, so leave it out, or use change"
-    check_same("rule", stored.rule, wanted.rule and rule_class(wanted.rule).name, fixed)
+    wanted_rule = wanted.rule and rule_class(wanted.rule).name
+    check_same("rule", stored.rule, wanted_rule, fixed)
     check_same("history", stored.history, wanted.history, fixed)
     check_same("alpha", stored.settings["alpha"], wanted.options.get("alpha"), changeable)
     rule = stored.make_rule(**wanted.options)
-    for setting, value in load(dump(rule.settings)).items():
+    for setting, value in _as_stored(rule).items():
         check_same(setting, stored.settings.get(setting, value), value, changeable)
     return rule

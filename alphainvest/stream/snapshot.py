@@ -1,20 +1,20 @@
 """A stream's log as it stood at one head, with the events that a pending write has added."""
 
 import gc
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import orjson
 
 from alphainvest.errors import VerificationError
 from alphainvest.inputs.values import normal_name
 from alphainvest.stream.events import EXPERIMENT, HOLD, LOOK, START, STATUS, Tally
-from alphainvest.wording import shown
 from alphainvest_storage import indexes
+from alphainvest_storage.database import Database, Joined
 from alphainvest_storage.log import Log
 from alphainvest_storage.schema import (
     FIRST_STEP,
@@ -23,7 +23,6 @@ from alphainvest_storage.schema import (
     RETRACT_STEP,
     Event,
     Head,
-    chain,
 )
 
 T = TypeVar("T")
@@ -32,11 +31,21 @@ Reader = Callable[[Callable[[Log], Any]], Any]
 """Runs a query on the log, in a transaction of its own or in one that is under way."""
 
 
+def read_apart(database: Database | Joined, head: Head) -> Reader:
+    """A reader of a stream's log that runs each query in a transaction of its own."""
+
+    def read(query: Callable[[Log], T]) -> T:
+        return database.read(lambda connection: query(Log(connection, head.id)))
+
+    return read
+
+
 @dataclass(slots=True)
 class StoredTest:
     """What the log holds of one test.
 
     Attributes:
+        opening: Its first event, which fixed its level.
         ending: The event at which the rule heard the outcome, if that is not the opening.
         peeked: Whether there are looks.
     """
@@ -72,9 +81,14 @@ def by_test(events: Iterable[Event]) -> dict[str, StoredTest]:
 
 
 class Snapshot:
-    """The log only grows, so leaving out later events gives a snapshot with no lock.
+    """A stream's log up to one head, and the events that a pending write has added after it.
 
-    `read` is None for a stream that is not stored yet. All its events are in `added`.
+    The log only grows, so leaving out later events gives a snapshot with no lock. Most look-ups see
+    the added events too; `query`, `current` and `stored` do not.
+
+    Args:
+        head: The stream's row at that moment.
+        read: None for a stream that is not stored yet. All its events are then in `added`.
     """
 
     def __init__(self, head: Head, read: Reader | None) -> None:
@@ -99,19 +113,27 @@ class Snapshot:
         except (ValueError, TypeError):
             raise VerificationError(f"the row of stream {self.head.name!r} is damaged") from None
 
-    def query(self, query: Callable[[Log], T], if_not_stored: Any) -> T:
-        """What a query finds in the database as it is now."""
-        found: T = if_not_stored if self._read is None else self._read(query)
+    def query(self, query: Callable[[Log], T], if_not_stored: T) -> T:
+        """What a query finds in the database as it is now, which may be past the head."""
+        if self._read is None:
+            return if_not_stored
+        found: T = self._read(query)
         return found
+
+    def current(self, query: Callable[[Log], list[T]]) -> list[T]:
+        """As `query`, for one that gives a list: an empty one if the stream is not stored."""
+        nothing: list[T] = []
+        return self.query(query, nothing)
 
     def stored(self, query: Callable[[Log], list[Event]]) -> list[Event]:
         """The events up to the head that a query finds."""
         last = self.head.seq
-        return [event for event in self.query(query, []) if event.seq <= last]
+        return [event for event in self.current(query) if event.seq <= last]
 
     def tests(self, ids: Iterable[str]) -> dict[str, StoredTest]:
         """Those of the tests that are known. The database is asked once for each."""
-        return by_test(self._find(ids, self._of_tests, Log.of_tests, "test_id"))
+        events = self._find(ids, self._of_tests, Log.of_tests, "test_id")
+        return by_test(events)
 
     def groups(self, names: Iterable[str]) -> list[Event]:
         """The openings and endings of these groups' members."""
@@ -128,15 +150,19 @@ class Snapshot:
 
     def held(self, before: int) -> list[Event]:
         """The openings of the tests before a position that wait for their release, in order."""
-        positions = self.query(lambda log: indexes.open_positions(log, True, 0, before), [])
-        positions += [event.position or 0 for event in self._among_added("kind", [HOLD])]
-        tests = by_test(self.at_positions([each for each in positions if each < before]))
+        in_index = partial(indexes.open_positions, held=True, after=0, before=before)
+        positions = self.current(in_index)
+        for event in self._among_added("kind", [HOLD]):
+            positions.append(event.position or 0)
+        earlier = [position for position in positions if position < before]
+        tests = by_test(self.at_positions(earlier))
         return sorted(test.opening for test in tests.values() if test.ending is None)
 
     def latest_look(self, test: str) -> Event:
         """The latest look at a test that has been peeked at."""
         found = self.stored(lambda log: log.latest_look(test, self.head.seq))
-        found += [event for event in self._among_added("test_id", [test]) if event.kind == LOOK]
+        added = self._among_added("test_id", [test])
+        found += [event for event in added if event.kind == LOOK]
         return found[-1]
 
     def find(self, step: int, name: str = NO_TEST) -> Event | None:
@@ -160,10 +186,12 @@ class Snapshot:
         names = list(names)
         if missing := [name for name in names if name not in self._of_experiments]:
             self._of_experiments.update(dict.fromkeys(missing, ()))
-            for event in self.query(lambda log: indexes.latest_of_experiments(log, missing), []):
+            latest = self.current(lambda log: indexes.latest_of_experiments(log, missing))
+            for event in latest:
                 self._of_experiments[event.test_id] = [event]
         stored = [event for name in names for event in self._of_experiments[name]]
-        return {event.test_id: event for event in stored + self._among_added(EXPERIMENT, names)}
+        added = self._among_added(EXPERIMENT, names)
+        return {event.test_id: event for event in stored + added}
 
     def experiment_log(self, name: str) -> list[Event]:
         """An experiment's events, in order."""
@@ -176,8 +204,9 @@ class Snapshot:
         `spellings` has each id as the caller spelt it. Format 1 could hold one id in several
         spellings, as several tests; the caller's own spelling then chooses among them.
         """
+        openings = self.stored(lambda log: indexes.respelt_openings(log, [*spellings]))
         others = defaultdict(list)
-        for event in sorted(self.stored(lambda log: indexes.respelt_openings(log, [*spellings]))):
+        for event in sorted(openings):
             others[normal_name(event.test_id)].append(event.test_id)
         plain = self.tests(others)
         meant = {}
@@ -203,6 +232,12 @@ class Snapshot:
         query: Callable[[Log, list[str]], list[Event]],
         column: str,
     ) -> list[Event]:
+        """The stored and the added events whose `column` has one of the keys.
+
+        Args:
+            cache: The stored events by key. A key with none is kept too, so it is asked for once.
+            query: Reads the events of the keys that the cache lacks.
+        """
         keys = list(dict.fromkeys(keys))
         if missing := [key for key in keys if key not in cache]:
             cache.update(dict.fromkeys(missing, ()))
@@ -210,9 +245,11 @@ class Snapshot:
             for event in self.stored(lambda log: query(log, missing)):
                 fetched[getattr(event, column)].append(event)
             cache.update(fetched)
-        return [event for key in keys for event in cache[key]] + self._among_added(column, keys)
+        stored = [event for key in keys for event in cache[key]]
+        return stored + self._among_added(column, keys)
 
     def _among_added(self, column: str, values: Iterable[Hashable]) -> list[Event]:
+        """The added events with one of these values. `column` is one of those in `_keys`."""
         # Indexed only when asked, as most writes never read their own events.
         for event in self.added[self._indexed :]:
             for key in _keys(event):
@@ -245,20 +282,3 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-def check_link(stream: str, previous: bytes, event: Event) -> bytes:
-    """The event's hash, if it follows from the one before."""
-    try:
-        intact = chain(previous, event[:-1]) == event.hash
-    except (TypeError, struct.error):  # SQLite lets an edit put any type in any column
-        intact = False
-    if not intact:
-        differs(stream, event, "has been edited or moved: its hash does not match")
-    return event.hash
-
-
-def differs(stream: str, event: Event, problem: str) -> NoReturn:
-    """Raise the error for an event that is not what it should be."""
-    subject = f"{event.kind} {shown(event.test_id)}" if event.test_id else event.kind
-    raise VerificationError(f"stream {stream!r}: event {event.seq} ({subject}) {problem}")

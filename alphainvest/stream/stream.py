@@ -79,8 +79,8 @@ class Stream(StreamReader):
         return self.ledger.rule.alpha
 
     def __repr__(self) -> str:
-        database = self.ledger.database
-        return f"<Stream {self.name!r}: {self.rule}, alpha={self.alpha}, in {database!r}>"
+        settings = f"{self.rule}, alpha={self.alpha}"
+        return f"<Stream {self.name!r}: {settings}, in {self.ledger.database!r}>"
 
     def __enter__(self) -> Self:
         return self
@@ -101,8 +101,8 @@ class Stream(StreamReader):
     @overload
     def within(self, connection: "Connection | Session") -> "Stream": ...
     @overload
-    def within(self, connection: Any) -> Any: ...
-    def within(self, connection: Any) -> "Stream | AwaitableStream":
+    def within(self, connection: object) -> Any: ...
+    def within(self, connection: object) -> "Stream | AwaitableStream":
         """This stream, deciding inside your own transaction.
 
         Such a decision is provisional, and holds the stream's lock, until you commit.
@@ -159,6 +159,14 @@ class Stream(StreamReader):
             prior_weight: How much to favour the test; 1 is usual. Choose it before the outcome.
             penalty_weight: What a false discovery here would cost, for `weighted-gai++`.
 
+        Returns:
+            The decision: `rejected` says whether the test is a discovery, and `level` what its
+            p-value had to reach.
+
+        Raises:
+            InputError: An argument is not valid. Nothing is stored.
+            ConflictError: The stream has this id with other data.
+
         >>> stream.test("exp-4", 0.0001, context={"team": "cart"}).rejected
         True
         """
@@ -193,11 +201,16 @@ class Stream(StreamReader):
             prior_weight: How much to favour the test; 1 is usual.
             penalty_weight: What a false discovery here would cost, for `weighted-gai++`.
 
+        Returns:
+            A ticket with the test's `level`, for which to plan its size. Give the ticket or the
+            id to `finish`, `peek`, `abandon` or `cancel`.
+
         >>> 0 < stream.start("exp-4").level < 0.05
         True
         """
-        weights = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
-        operation = checked.start(id, context, group, **weights)
+        operation = checked.start(
+            id, context, group, prior_weight=prior_weight, penalty_weight=penalty_weight
+        )
         (started,) = self._start([operation], new_test=operation.id)
         return started
 
@@ -216,6 +229,11 @@ class Stream(StreamReader):
             p_value: A p-value, or `Evidence` from an A/B test or a regression.
             e_value: An e-value, in place of the p-value or beside it.
 
+        Raises:
+            NotFoundError: No test with this id has started.
+            ConflictError: The test has another result or was given up; or it has been peeked at,
+                and this result is not from its sequential test.
+
         >>> stream.finish("exp-3", 0.2).rejected
         False
         """
@@ -231,6 +249,10 @@ class Stream(StreamReader):
             id: The test, or its ticket.
             evidence: From `ab.sequential`, on the totals since the start.
 
+        Raises:
+            InputError: The evidence is not from a sequential test.
+            ConflictError: Its plan differs from the last look's, or it has fewer units.
+
         >>> control, treatment = {"count": 900, "successes": 90}, {"count": 900, "successes": 95}
         >>> look = ai.ab.sequential(control, treatment, planned_size=20_000)
         >>> stream.peek("exp-3", look).status
@@ -244,6 +266,9 @@ class Stream(StreamReader):
         Args:
             id: The test, or its ticket.
             reason: Kept in the ledger.
+
+        Raises:
+            ConflictError: The test has finished. If its data was faulty, `retract` it.
 
         >>> stream.abandon("exp-3", "the page was redesigned").status
         'abandoned'
@@ -259,6 +284,9 @@ class Stream(StreamReader):
             id: The test, or its ticket.
             reason: Kept in the ledger.
 
+        Raises:
+            ConflictError: The test has finished, or has been peeked at.
+
         >>> stream.cancel("exp-3", "the feature was never built").status
         'cancelled'
         """
@@ -270,6 +298,9 @@ class Stream(StreamReader):
         Args:
             id: The test, or its ticket.
             reason: What was wrong. It is kept in the ledger.
+
+        Raises:
+            ConflictError: The test is still running, or a lag still holds its outcome back.
 
         >>> stream.retract("exp-1", "orders were counted twice").rejected
         False
@@ -295,7 +326,8 @@ class Stream(StreamReader):
             latest_start = pending.now() - older_than // timedelta(microseconds=1)
             running = search.running_tests(pending.snapshot, limit=None, after=0)
             stale = [test.opening.test_id for test in running if test.opening.at <= latest_start]
-            return routing.decide(pending, [checked.give_up(ABANDON, it, reason) for it in stale])
+            operations = [checked.give_up(ABANDON, test, reason) for test in stale]
+            return routing.decide(pending, operations)
 
         return self.ledger.write(abandon, quick=False)
 
@@ -321,8 +353,10 @@ class Stream(StreamReader):
         >>> len(stream.start_group("exp-4", ["exp-4/a", "exp-4/b"]))
         2
         """
-        weights = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
-        return self._start(checked.start_group(group, ids, context, **weights))
+        starts = checked.start_group(
+            group, ids, context, prior_weight=prior_weight, penalty_weight=penalty_weight
+        )
+        return self._start(starts)
 
     @_sends
     def test_group(
@@ -350,23 +384,28 @@ class Stream(StreamReader):
         >>> [(answer.id, answer.rejected) for answer in answers]
         [('exp-4/orders', True), ('exp-4/revenue', False)]
         """
-        weights = {"prior_weight": prior_weight, "penalty_weight": penalty_weight}
-        starts, ends = checked.whole_group(group, evidence, context, **weights)
-        # A fit's order is its method's own.
-        objection = None if isinstance(evidence, EvidenceGroup) else checked.objection(ends, trust)
+        starts, ends = checked.whole_group(
+            group, evidence, context, prior_weight=prior_weight, penalty_weight=penalty_weight
+        )
+        objection = None
+        if not isinstance(evidence, EvidenceGroup):  # a fit's order is its method's own
+            objection = checked.objection(ends, trust)
 
         def decide(pending: PendingWrite) -> list[Decision]:
-            if objection and len(pending.snapshot.tests(end.id for end in ends)) < len(ends):
-                raise objection
-            return routing.decide_group(pending, starts, ends, getattr(evidence, "guardrails", ()))
+            if objection:
+                stored = pending.snapshot.tests(end.id for end in ends)
+                if len(stored) < len(ends):
+                    raise objection
+            guardrails = getattr(evidence, "guardrails", ())
+            return routing.decide_group(pending, starts, ends, guardrails)
 
         return self.ledger.write(decide, quick=2 * len(ends) <= QUICK_OPERATIONS)
 
     @_sends
     def test_many(
         self,
-        frame: Any,
-        context: Any = None,
+        frame: object,
+        context: object = None,
         progress: Progress | None = None,
         *,
         trust: "Trust" = (),
@@ -417,7 +456,8 @@ class Stream(StreamReader):
         if len(calls) > 1:
             with suppress(InputError, ConflictError):  # nothing was stored, so each goes alone
                 operations = [checked.whole(**call) for call in calls]
-                if len({operation.id for operation in operations}) == len(operations):
+                ids = {operation.id for operation in operations}
+                if len(ids) == len(operations):
                     return [*self._decide_all(operations)]
         answers: list[Decision | AlphaInvestError] = []
         for call in calls:
@@ -441,7 +481,7 @@ class Stream(StreamReader):
         """
         return self._adjust(lambda pending: adjustments.grant(pending, rewards, reason))
 
-    def change(self, alpha: float | None = None, **options: Any) -> Status:
+    def change(self, alpha: float | None = None, **options: object) -> Status:
         """Change settings from the next test on. The stream needs no new cold start.
 
         Args:
@@ -469,6 +509,7 @@ class Stream(StreamReader):
     def _decide_all(
         self, operations: list[Operation], new_test: str | None = None
     ) -> list[Decision]:
+        """Commit operations as one write. For `new_test`, see `Ledger.write`."""
         quick = len(operations) <= QUICK_OPERATIONS
         return self.ledger.write(lambda it: routing.decide(it, operations), quick, new_test)
 
@@ -480,5 +521,6 @@ class Stream(StreamReader):
         return self.ledger.write(lambda it: routing.start(it, operations), quick, new_test)
 
     def _adjust(self, work: Work[None]) -> Status:
+        """Commit a grant or a change, and say where the stream then stands."""
         self.ledger.write(work)
         return self.status()

@@ -8,26 +8,34 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 
 import orjson
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.records import Progress
+from alphainvest.stream.hashes import chained_pages
 from alphainvest.stream.snapshot import Snapshot
-from alphainvest.stream.verify import chained_pages
 from alphainvest_storage.migrations.versions.r0002_indexes import convert_tally
 from alphainvest_storage.schema import Event, Head
 
 File = str | os.PathLike[str]
+Row = TypeVar("Row", Head, Event)
 
-_FORMAT, _VERSION = "alphainvest stream", 2
+_FORMAT = "alphainvest stream"
+_VERSION = 2
 _BYTES = ("state", "data", "hash")
-_PAGE_EVENTS, _PAGE_BYTES = 5000, 2**23
+_PAGE_EVENTS = 5000
+_PAGE_BYTES = 2**23
 
-# Every event has a hash, which does not pack; a long line holds a model or a packed history.
-_FREE_LINE_BYTES, _LINE_PACKING, _MAX_LINE_BYTES = 2**23, 20, 2**29
-_FREE_BYTES, _PACKING = 2**26, 250
+# Limits on how far a file may unpack: up to the free bytes in any case, and beyond them up to a
+# multiple of its size. Real exports stay well inside: every event has a hash, which does not pack,
+# and a long line holds a model or a history that is packed already.
+_FREE_BYTES = 2**26
+_PACKING = 250
+_FREE_LINE_BYTES = 2**23
+_LINE_PACKING = 20
+_MAX_LINE_BYTES = 2**29
 
 
 def write_export(snapshot: Snapshot, path: File, progress: Progress | None = None) -> None:
@@ -54,24 +62,36 @@ def write_lines(
 
 @contextmanager
 def read_export(path: File) -> Iterator[tuple[Head, Iterator[list[Event]]]]:
-    """An export's head, which has no `id` or `origin` yet, and its events in pages."""
+    """Open an export. Its pages are read as they are asked for, so use them inside the block.
+
+    Only the form of each line is checked here, not the chain of hashes or the decisions.
+
+    Yields:
+        The stream's row, which has no `id` or `origin` yet, and its events in pages.
+
+    Raises:
+        InputError: The file is missing, damaged, or no export.
+        LimitError: It unpacks to far more than an export of its size could.
+    """
     try:
         file = _open(Path(path), "rb", _zipped(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     with file:
         lines = _lines(file, path)
-        header = _record(next(lines, b"{}"), 1, path)
+        first_line = next(lines, b"{}")
+        header = _record(first_line, 1, path)
         yield _head(header, path), _pages(lines, path)
 
 
 def _head(header: dict[str, Any], path: File) -> Head:
+    """The stream's row from an export's first line. A tally of version 1 gets today's form."""
     if header.pop("format", None) != _FORMAT:
         raise InputError(f"{path} is not a stream written by `alphainvest export`")
     version = header.pop("version", None)
     if version not in (1, _VERSION):
         raise InputError(f"{path} is from a newer release of alphainvest; upgrade to import it")
-    head: Head = _typed(Head, header | {"id": 0, "origin": None}, path)
+    head = _typed(Head, header | {"id": 0, "origin": None}, path)
     try:
         tally = dict(orjson.loads(head.tally))
         if version == 1:
@@ -82,14 +102,17 @@ def _head(header: dict[str, Any], path: File) -> Head:
 
 
 def _pages(lines: Iterator[bytes], path: File) -> Iterator[list[Event]]:
+    """The events in pages, which are bounded in bytes too, as one event may hold a model."""
     page: list[Event] = []
     size = 0
     for number, line in enumerate(lines, 2):
-        page.append(_typed(Event, _record(line, number, path), path))
+        record = _record(line, number, path)
+        page.append(_typed(Event, record, path))
         size += len(line)
         if len(page) == _PAGE_EVENTS or size > _PAGE_BYTES:
             yield page
-            page, size = [], 0
+            page = []
+            size = 0
     if page:
         yield page
 
@@ -99,17 +122,27 @@ def _zipped(path: File) -> bool:
 
 
 def _open(path: Path, mode: str, zipped: bool) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path, mode, compresslevel=1) if zipped else path.open(mode))
+    if zipped:
+        return cast(IO[bytes], gzip.open(path, mode, compresslevel=1))
+    return path.open(mode)
 
 
 def _line(record: dict[str, Any]) -> bytes:
-    return orjson.dumps(record, lambda data: base64.b64encode(data).decode()) + b"\n"
+    return orjson.dumps(record, default=_base64) + b"\n"
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _lines(file: IO[bytes], path: File) -> Iterator[bytes]:
+    """The file's lines. A small file that unpacks to a huge one is refused in good time."""
     packed = os.fstat(file.fileno()).st_size
-    longest = min(max(_FREE_LINE_BYTES, _LINE_PACKING * packed), _MAX_LINE_BYTES)
-    most = max(_FREE_BYTES, _PACKING * packed) if _zipped(path) else float("inf")
+    longest = max(_FREE_LINE_BYTES, _LINE_PACKING * packed)
+    longest = min(longest, _MAX_LINE_BYTES)
+    most = float("inf")
+    if _zipped(path):
+        most = max(_FREE_BYTES, _PACKING * packed)
     unpacked = 0
     for number in itertools.count(1):
         try:
@@ -131,6 +164,7 @@ def _lines(file: IO[bytes], path: File) -> Iterator[bytes]:
 
 
 def _record(line: bytes, number: int, path: File) -> dict[str, Any]:
+    """The fields on line `number`, with those in base64 as bytes again."""
     try:
         record = dict(orjson.loads(line))
         for name in _BYTES:
@@ -145,9 +179,11 @@ def _not_an_export(number: int, path: File) -> InputError:
     return InputError(f"{path}: line {number} is not part of an exported stream")
 
 
-def _typed(kind: Any, record: dict[str, Any], path: File) -> Any:
+def _typed(kind: type[Row], record: dict[str, Any], path: File) -> Row:
+    """A row from a record that has exactly its fields, each of the annotated type."""
     types = kind.__annotations__
-    same_fields = record.keys() == types.keys()
-    if not (same_fields and all(map(isinstance, record.values(), map(types.get, record)))):
-        raise InputError(f"{path}: event {record.get('seq')!r} is damaged")
-    return kind(**record)
+    if record.keys() == types.keys():
+        expected = map(types.__getitem__, record)
+        if all(map(isinstance, record.values(), expected)):
+            return kind(**record)
+    raise InputError(f"{path}: event {record.get('seq')!r} is damaged")

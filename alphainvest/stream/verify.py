@@ -1,14 +1,14 @@
 """Recompute a stream from its log, with the stored models, in bounded memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from alphainvest.context.table import Context
-from alphainvest.errors import InputError, VerificationError
+from alphainvest.errors import InputError
 from alphainvest.records import Progress
 from alphainvest.rules import Usage
 from alphainvest.stream.accounts import Accounts, from_bytes, to_bytes
@@ -27,16 +27,16 @@ from alphainvest.stream.events import (
     old_spellings,
     on_side,
 )
+from alphainvest.stream.hashes import chained_pages, damaged, differs
 from alphainvest.stream.models import FitNeeded, LoggedModels
 from alphainvest.stream.operations import Operations, Outcomes, Source, runs
 from alphainvest.stream.settings import Setup
-from alphainvest.stream.snapshot import Snapshot, by_test, check_link, collector_paused, differs
+from alphainvest.stream.snapshot import Snapshot, by_test, collector_paused
 from alphainvest.wording import shown
 from alphainvest_storage import heads, indexes
 from alphainvest_storage.log import Log
 from alphainvest_storage.schema import Event
 
-_PAGE = 10_000
 _TOLERANCE = 1e-9
 """Relative. Another machine's exp and log may differ in the last bits."""
 _RUN_ALONE = CORRECTIONS | {GRANT, CHANGE}
@@ -44,7 +44,17 @@ _RUN_ALONE = CORRECTIONS | {GRANT, CHANGE}
 
 @collector_paused()
 def verify(setup: Setup, snapshot: Snapshot, progress: Progress | None = None) -> int:
-    """The number of events, all of which agree with the rule and the chain of hashes."""
+    """Run the whole log through the rule again, and compare the outcome with what is stored.
+
+    It checks the chain of hashes, every level and decision, the stream's row, and its indexes.
+    Models are not fitted again: the stored ones are used.
+
+    Returns:
+        The number of events.
+
+    Raises:
+        VerificationError: It names the first thing that differs.
+    """
     if not snapshot.is_stored:
         return 0
     audit = _Audit(setup, snapshot)
@@ -62,28 +72,6 @@ def verify(setup: Setup, snapshot: Snapshot, progress: Progress | None = None) -
     return snapshot.head.seq
 
 
-def chained_pages(snapshot: Snapshot) -> Iterator[list[Event]]:
-    """The log in order. It yields the events before a broken link, and then raises."""
-    if not snapshot.is_stored:
-        yield snapshot.added
-        return
-    digest, head = b"", snapshot.head
-    for first in range(1, head.seq + 1, _PAGE):
-        last = min(first + _PAGE - 1, head.seq)
-        page = snapshot.stored(lambda log: log.between(first, last))  # noqa: B023
-        for count, seq in enumerate(range(first, last + 1)):
-            try:
-                if count == len(page) or page[count].seq != seq:
-                    raise VerificationError(f"stream {head.name!r}: event {seq} has been removed")
-                digest = check_link(head.name, digest, page[count])
-            except VerificationError:
-                yield page[:count]
-                raise
-        yield page
-    if digest != head.hash:
-        raise VerificationError(f"stream {head.name!r}: the log does not end where its row says")
-
-
 class _Audit:
     """The accounts and the indexes, as the log implies them."""
 
@@ -92,7 +80,8 @@ class _Audit:
         self._snapshot = snapshot
         self._name = snapshot.head.name
         self._stored_tally = snapshot.tally()
-        self._accounts = Accounts(setup, Tally(), setup.decider(Tally()).rule.initial_state())
+        first_rule = setup.decider(Tally()).rule
+        self._accounts = Accounts(setup, Tally(), first_rule.initial_state())
         self._indexes = indexes.IndexChanges()
         self._open: dict[str, Event] = {}
 
@@ -100,7 +89,8 @@ class _Audit:
         """How many events can run now. A rule that decides by batch needs each batch whole."""
         if not self._accounts.decider.rule.refuses & Usage.PENDING:
             return len(events)
-        cut = running = 0
+        cut = 0
+        running = 0
         for count, event in enumerate(events, 1):
             if not on_side(event):
                 running += (event.kind in STARTING) - (event.kind in ENDING)
@@ -109,20 +99,19 @@ class _Audit:
         return cut
 
     def recompute(self, events: list[Event]) -> None:
-        """Run the next events, and compare each with what is stored."""
-        for alone, part in runs([event.kind in _RUN_ALONE and event.seq for event in events]):
-            tests = [event for event in events[part] if event.kind in STATUS]
+        """Run the next events, and compare each with what is stored.
+
+        A correction, a grant or a change runs alone, as later levels depend on it. Tests between
+        two of those run together.
+        """
+        keys = [event.kind in _RUN_ALONE and event.seq for event in events]
+        for alone, part in runs(keys):
             try:
-                self._take_notes([event for event in events[part] if event.kind not in STATUS])
-                if alone and tests:
-                    self._correct(tests[0])
-                    continue
-                for side, stretch in runs(list(map(on_side, tests))):
-                    self._run(tests[stretch], side)
+                self._recompute_part(events[part], bool(alone))
             except InputError as error:
                 if not alone:
                     raise
-                differs(self._name, events[part][0], f"is one that the rule refuses: {error}")
+                differs(self._name, events[part.start], f"is one that the rule refuses: {error}")
         if events:
             self._accounts.tally.clock = events[-1].at
         index_changes(events, self._indexes)
@@ -130,19 +119,22 @@ class _Audit:
 
     def compare_head(self) -> None:
         """Check the stream's row against the whole log."""
-        self._accounts.tally.spellings = len(self._indexes.spellings)
-        stored, right = asdict(self._stored_tally), asdict(self._accounts.tally)
-        if _close(*(to_bytes(np.array(tally["side_state"])) for tally in (stored, right))):
+        accounts = self._accounts
+        accounts.tally.spellings = len(self._indexes.spellings)
+        stored = asdict(self._stored_tally)
+        right = asdict(accounts.tally)
+        stored_side = to_bytes(np.array(stored["side_state"]))
+        right_side = to_bytes(np.array(right["side_state"]))
+        if _close(stored_side, right_side):
             del right["side_state"]
         for field, value in right.items():
             if stored[field] != value:
-                raise VerificationError(
-                    f"stream {self._name!r}: its row has {field} {shown(stored[field])}, "
-                    f"but the log gives {shown(value)}"
+                in_row = shown(stored[field])
+                damaged(
+                    self._name, f"its row has {field} {in_row}, but the log gives {shown(value)}"
                 )
-        if not _close(self._snapshot.head.state, to_bytes(self._accounts.state)):
-            problem = "its row's state is not what the log gives"
-            raise VerificationError(f"stream {self._name!r}: {problem}")
+        if not _close(self._snapshot.head.state, to_bytes(accounts.state)):
+            damaged(self._name, "its row's state is not what the log gives")
 
     def compare_indexes(self) -> None:
         """Check the indexes against the log, with the events that have come meanwhile."""
@@ -150,44 +142,66 @@ class _Audit:
         def read(log: Log) -> tuple[indexes.IndexChanges, int | None]:
             before = heads.last_seq(log)
             stored = indexes.read_indexes(log)
-            return stored, before if heads.last_seq(log) == before else None
+            if heads.last_seq(log) != before:
+                return stored, None
+            return stored, before
 
-        stored, last = self._snapshot.query(read, (self._indexes, None))
+        unknown: tuple[indexes.IndexChanges, int | None] = (self._indexes, None)
+        stored, last = self._snapshot.query(read, if_not_stored=unknown)
         if last is None:  # a write came between the reads, so they need not agree
             return
         first = self._snapshot.head.seq + 1
-        index_changes(self._snapshot.query(lambda log: log.between(first, last), []), self._indexes)
+        newer = self._snapshot.current(lambda log: log.between(first, last))
+        index_changes(newer, self._indexes)
         for name, index in vars(self._indexes).items():
             if index != getattr(stored, name):
-                problem = f"the index of {name.replace('opened', 'open tests')} has been edited"
-                raise VerificationError(f"stream {self._name!r}: {problem}")
+                what = name.replace("opened", "open tests")
+                damaged(self._name, f"the index of {what} has been edited")
 
-    def _take_notes(self, notes: list[Event]) -> None:
-        for note in notes:
-            self._accounts.note(note.kind, note.step, load(note.detail), note.data)
+    def _recompute_part(self, events: list[Event], alone: bool) -> None:
+        """Take the notes first, and then the tests, a stretch of one account at a time."""
+        tests = []
+        for event in events:
+            if event.kind in STATUS:
+                tests.append(event)
+            else:
+                self._accounts.note(event.kind, event.step, load(event.detail), event.data)
+        if alone and tests:
+            self._correct(tests[0])
+            return
+        sides = list(map(on_side, tests))
+        for side, stretch in runs(sides):
+            self._run(tests[stretch], side)
 
     def _run(self, events: list[Event], side: bool) -> None:
         decider = self._accounts.decider
         operations = _as_operations(events)
         models = LoggedModels(decider, self._setup, self._snapshot, self._stored_tally)
+        openings = self._openings(events)
         try:
-            outcomes = self._accounts.run(operations, self._openings(events), side, models)
+            outcomes = self._accounts.run(operations, openings, side, models)
         except FitNeeded as needed:
-            problem = f"model {needed.number} is missing"
-            raise VerificationError(f"stream {self._name!r}: {problem}") from None
+            damaged(self._name, f"model {needed.number} is missing")
         self._compare(events, outcomes)
 
     def _correct(self, event: Event) -> None:
+        """Do a cancellation or a retraction again.
+
+        Tests that have ended are not kept in memory, so a retracted one is read anew.
+        """
         if event.kind == CANCEL:
             (opening,) = self._openings([event]).values()
             discovery = False
         else:
             found = self._snapshot.stored(lambda log: log.of_tests([event.test_id]))
-            test = by_test(each for each in found if each.seq < event.seq).get(event.test_id)
+            earlier = [each for each in found if each.seq < event.seq]
+            test = by_test(earlier).get(event.test_id)
             if test is None or STATUS[test.answer.kind] != "finished":
                 differs(self._name, event, "retracts a test that has no decision")
-            opening, discovery = test.opening, bool(test.answer.rejected)
-        self._compare([event], self._accounts.correct(event.kind, opening, discovery))
+            opening = test.opening
+            discovery = bool(test.answer.rejected)
+        outcomes = self._accounts.correct(event.kind, opening, discovery)
+        self._compare([event], outcomes)
 
     def _openings(self, events: list[Event]) -> dict[str, Event]:
         """The first events of the tests that these events continue, and did not start."""
@@ -206,10 +220,13 @@ class _Audit:
         return openings
 
     def _compare(self, events: Sequence[Event], outcomes: Outcomes) -> None:
-        for event, right in zip(events, zip(*outcomes, strict=True), strict=True):
+        """Hold events against the rule's outcomes. Most are equal to the bit, which is quick."""
+        rows = zip(*outcomes, strict=True)
+        for event, right in zip(events, rows, strict=True):
             stored = (event.position, event.level, event.stake, event.rejected, event.wealth)
             if (*stored, event.data) != right:
-                self._compare_loosely(event, dict(zip(Outcomes._fields, right, strict=True)))
+                by_field = dict(zip(Outcomes._fields, right, strict=True))
+                self._compare_loosely(event, by_field)
             # Wealth is what was earned less what is lost or at stake: this is the account's bound.
             if event.wealth < -_TOLERANCE and not self._may_be_in_debt(event):
                 differs(self._name, event, "has staked more than the stream had earned")
@@ -220,11 +237,14 @@ class _Audit:
         return bool(self._accounts.tally.retracted) and not staked
 
     def _compare_loosely(self, event: Event, right: dict[str, Any]) -> None:
+        """Allow for another machine's rounding, and name the field that differs by more."""
         if not _close(event.data, right.pop("terms")):
             differs(self._name, event, "has other terms than its model gives")
         for field, value in right.items():
             stored = getattr(event, field)
-            slack = _TOLERANCE * self._accounts.decider.rule.alpha if field == "wealth" else 0.0
+            slack = 0.0
+            if field == "wealth":  # near 0, a relative tolerance would allow nothing
+                slack = _TOLERANCE * self._accounts.decider.rule.alpha
             is_number = isinstance(value, float)
             near = is_number and math.isclose(stored, value, rel_tol=_TOLERANCE, abs_tol=slack)
             if stored != value and not near:
@@ -232,7 +252,9 @@ class _Audit:
 
 
 def _as_operations(events: list[Event]) -> Operations:
-    columns = dict(zip(Event._fields, map(list, zip(*events, strict=True)), strict=True))
+    """The operations that would give these events again."""
+    transposed = map(list, zip(*events, strict=True))
+    columns = dict(zip(Event._fields, transposed, strict=True))
     return Operations(
         kind=columns["kind"],
         id=columns["test_id"],
@@ -248,14 +270,18 @@ def _as_operations(events: list[Event]) -> Operations:
 
 
 class _StoredContexts(Source):
+    """The source of operations that were read from the log."""
+
     def __init__(self, texts: list[str | None]) -> None:
         self._texts = texts
 
     def context(self, rows: list[int]) -> Context:
-        return Context.from_records([load(self._texts[row]) for row in rows])
+        records = [load(self._texts[row]) for row in rows]
+        return Context.from_records(records)
 
 
 def _close(stored: bytes | None, right: bytes | None) -> bool:
+    """Whether two stored arrays are equal but for rounding."""
     if len(stored or b"") != len(right or b""):
         return False
     return np.allclose(from_bytes(stored), from_bytes(right), _TOLERANCE, 1e-15, equal_nan=True)

@@ -12,7 +12,7 @@ EVENTS = "alphainvest_events"
 
 @pytest.fixture
 def stream(opener, monkeypatch):
-    monkeypatch.setattr("alphainvest.stream.verify._PAGE", 16)
+    monkeypatch.setattr("alphainvest.stream.hashes._PAGE", 16)
     stream = opener()
     stream.test_many(simulated(80), CONTEXT)
     stream.start_group("g", ["a", "b"])
@@ -70,7 +70,7 @@ def test_a_forged_decision_is_found_even_with_the_hashes_redone(stream, engine):
 
 
 def test_batches_are_verified_whole_across_pages(opener, monkeypatch):
-    monkeypatch.setattr("alphainvest.stream.verify._PAGE", 7)
+    monkeypatch.setattr("alphainvest.stream.hashes._PAGE", 7)
     stream = opener("batch-bh")
     result = stream.test_many(simulated(60).assign(batch=[n // 10 for n in range(60)]))
     assert result["rejected"].any()
