@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from alphainvest.inputs import evidence
@@ -20,7 +19,7 @@ from alphainvest.inputs.values import (
     check_p_value,
 )
 from alphainvest.rules.events import Bools, Floats, Ints
-from alphainvest.tables.cells import holds_any
+from alphainvest.tables.cells import holds_any, longest_bytes
 from alphainvest.tables.rows import (
     NO,
     UNCLEAR,
@@ -92,8 +91,7 @@ def check_ids(column: "pd.Series[Any]") -> None:
     if column.dtype.kind in "OU":
         text = series_text(column)
         ids = text.to_pandas().set_axis(column.index)
-        longest = pc.max(pc.binary_length(text)).as_py() or 0
-        if longest > MAX_NAME_CHARACTERS or holds_any(text, b"\0"):
+        if longest_bytes(text) > MAX_NAME_CHARACTERS or holds_any(text, b"\0"):
             check_each(check_name, ids.fillna("").tolist(), ids)
     fail_if_any(ids, ids.isna().to_numpy(), lambda _: "id is empty; give it some text")
     if _may_repeat(ids):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from alphainvest.errors import InputError
 from alphainvest.tables import values
-from alphainvest.tables.cells import Column
+from alphainvest.tables.cells import Column, anywhere
 from alphainvest.tables.times import parse_times
 from alphainvest.wording import argument
 
@@ -53,7 +53,7 @@ def _cell_by_cell(column: "pd.Series[Any]", text: Column, distinct: Column) -> "
         pc.match_substring_regex(distinct, _PLAIN_NUMBER),
         pc.match_substring_regex(distinct, "^(true|false)$", ignore_case=True),
     )
-    if not pc.any(typed).as_py():
+    if not anywhere(typed):
         return column
     labels = values.without_missing(distinct).to_pylist()
     cells = [

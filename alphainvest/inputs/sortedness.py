@@ -8,9 +8,8 @@ large and far beyond chance. Each takes the values in their order, with none mis
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from alphainvest.rules.events import Bools, Floats, Ints
 
 MIN_ROWS = 20
 MIN_DISTINCT = 10
@@ -21,7 +20,7 @@ _STRETCH = 256  # rows
 _BINS = 40
 
 
-def sample_rows(count: int) -> NDArray[np.int64]:
+def sample_rows(count: int) -> Ints:
     """Stretches of neighbouring rows, from the first to the last, so that the cost is bounded."""
     if count <= _STRETCHES * _STRETCH:
         return np.arange(count)
@@ -76,7 +75,7 @@ def leans_one_way(p_values: Floats) -> bool:
     return False
 
 
-def is_middling(p_values: Floats) -> NDArray[np.bool_]:
+def is_middling(p_values: Floats) -> Bools:
     """The range in which a p-value is close to uniform, whatever its test's power.
 
     Real effects crowd below it, and discrete or conservative p-values pile up above it.
@@ -155,7 +154,7 @@ def _lopsided(steps: Floats) -> bool:
     return bool(excess > count / 8 and excess > _BEYOND_CHANCE * spread)
 
 
-def _rises(steps: Floats) -> NDArray[np.bool_]:
+def _rises(steps: Floats) -> Bools:
     """For each step between two different values, whether it goes up."""
-    rises: NDArray[np.bool_] = steps[steps != 0] > 0
+    rises: Bools = steps[steps != 0] > 0
     return rises

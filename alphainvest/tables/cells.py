@@ -1,6 +1,7 @@
 """A table as its format carried it, before its text is read as numbers."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
@@ -10,15 +11,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.tables.limits import MAX_NESTING
 
 Column = Any
-"""A pyarrow Array or ChunkedArray."""
+"""A pyarrow Array or ChunkedArray. pyarrow has no type hints."""
 
 EXACT_INTEGERS = 2**53
+"""A float holds every whole number up to this exactly."""
 
 
 @dataclass
@@ -26,6 +29,9 @@ class Cells:
     """Named columns, with the number that the user sees beside each row.
 
     Attributes:
+        names: The headings as they were written, which may be empty or repeated.
+        columns: One for each name.
+        rows: Each row's number in the file.
         decimal: The decimal mark that the format implies when no number shows it.
         context: The columns that the file itself calls context.
         open_end: Whether the file stops in its last cell, with no line break to show it whole.
@@ -40,7 +46,11 @@ class Cells:
 
 
 def to_column(values: Sequence[Any]) -> Column:
-    """Python values as one column: of their own type if they share one, or else as text."""
+    """Python values as one column: of their own type if they share one, or else as text.
+
+    >>> to_column([1.0, None, 3]).to_pylist(), to_column([1.0, "a"]).to_pylist()
+    ([1, None, 3], ['1', 'a'])
+    """
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {str}:
         return _text_column(values)
@@ -52,8 +62,9 @@ def to_column(values: Sequence[Any]) -> Column:
         except (OverflowError, pa.ArrowInvalid):
             pass  # Integers this long are identifiers, and only text keeps all their digits.
     elif kinds and kinds <= {date, datetime}:
-        times = [datetime.combine(v, time()) if type(v) is date else v for v in values]
-        if len({value.tzinfo is None for value in times if value}) == 1:
+        times = [datetime.combine(day, time()) if type(day) is date else day for day in values]
+        are_naive = {moment.tzinfo is None for moment in times if moment}
+        if len(are_naive) == 1:
             return pa.array(times)
     return _text_column([label(value) for value in values])
 
@@ -64,14 +75,18 @@ def from_series(series: "pd.Series[Any]") -> Column:
         cells = series.where(series.notna(), None)
         return to_column([cell.item() if isinstance(cell, np.generic) else cell for cell in cells])
     if isinstance(series.dtype, pd.DatetimeTZDtype):
-        return pa.array(series.dt.tz_convert(None)).cast(pa.timestamp(series.dtype.unit, "UTC"))
+        in_utc = pa.array(series.dt.tz_convert(None))
+        return in_utc.cast(pa.timestamp(series.dtype.unit, "UTC"))
     if isinstance(series.dtype, pd.CategoricalDtype) and series.cat.categories.dtype == "interval":
         series = series.cat.rename_categories(str)  # as from pandas.cut
     column = pa.array(series, from_pandas=True)
-    return as_text(column) if pa.types.is_dictionary(column.type) else column
+    if pa.types.is_dictionary(column.type):
+        return as_text(column)
+    return column
 
 
 def _text_column(texts: Sequence[str | None]) -> Column:
+    """Python's strings can hold a lone surrogate, as from a JSON escape, and Arrow's cannot."""
     try:
         return pa.array(texts, pa.string())
     except UnicodeEncodeError as error:
@@ -80,7 +95,8 @@ def _text_column(texts: Sequence[str | None]) -> Column:
 
 def join_columns(chunks: Sequence[Column]) -> Column:
     """The pieces of a column, typed as `to_column` would have typed the whole."""
-    kinds = {chunk.type for chunk in chunks if chunk.null_count < len(chunk)} or {pa.string()}
+    filled = [chunk for chunk in chunks if chunk.null_count < len(chunk)]
+    kinds = {chunk.type for chunk in filled} or {pa.string()}
     if kinds == {pa.int64(), pa.float64()}:
         return pa.chunked_array([chunk.cast(pa.float64(), safe=False) for chunk in chunks])
     if len(kinds) > 1:
@@ -90,6 +106,7 @@ def join_columns(chunks: Sequence[Column]) -> Column:
 
 
 def is_text(column: Column) -> bool:
+    """Whether a column has either of Arrow's string types, which differ in the width of offsets."""
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
@@ -110,7 +127,10 @@ def text_bytes(column: Column) -> Iterator[bytes]:
     for chunk in getattr(column, "chunks", [column]):
         _, offsets, data = chunk.buffers()
         if len(chunk) and data is not None:
-            start, stop = np.frombuffer(offsets, width)[[chunk.offset, chunk.offset + len(chunk)]]
+            # A chunk may be a slice of its buffers.
+            bounds = np.frombuffer(offsets, width)
+            start = bounds[chunk.offset]
+            stop = bounds[chunk.offset + len(chunk)]
             yield data.slice(start, stop - start).to_pybytes()
 
 
@@ -119,26 +139,48 @@ def holds_any(column: Column, characters: bytes) -> bool:
     return any(character in piece for piece in text_bytes(column) for character in characters)
 
 
+def anywhere(marks: Column) -> bool:
+    """Whether some cell of a boolean column is true."""
+    return bool(pc.any(marks).as_py())
+
+
+def first_place(column: Column, value: object) -> int:
+    """The position of the first cell that holds a value; −1 if none does."""
+    return int(pc.index(column, value).as_py())
+
+
+def longest_bytes(text: Column) -> int:
+    """The length of a text column's longest cell in UTF-8; 0 if it has none."""
+    lengths = pc.binary_length(text)
+    return int(pc.max(lengths).as_py() or 0)
+
+
 def whole_if_possible(column: Column) -> Column:
     """Integers for floats that are all whole, since spreadsheets do not tell 12 from 12.0."""
     if not pa.types.is_floating(column.type):
         return column
-    if not all(value is None or value.is_integer() for value in column.slice(0, 8).to_pylist()):
+    first_few = column.slice(0, 8).to_pylist()
+    if not all(value is None or value.is_integer() for value in first_few):
         return column
     values = column.drop_null().to_numpy(zero_copy_only=False)
     whole = (np.abs(values) < EXACT_INTEGERS) & (values == np.trunc(values))
     return column.cast(pa.int64()) if whole.all() else column
 
 
-def label(value: Any) -> str | None:
-    """A value as the text that a CSV file would hold, so that ids agree across formats."""
+def label(value: object) -> str | None:
+    """A value as the text that a CSV file would hold, so that ids agree across formats.
+
+    >>> [label(value) for value in (12.0, True, datetime(2024, 1, 31), float("nan"))]
+    ['12', 'true', '2024-01-31', None]
+    """
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):
-        whole = value.is_integer() and abs(value) <= EXACT_INTEGERS
-        return None if value != value else str(int(value)) if whole else repr(value)
+        if value.is_integer() and abs(value) <= EXACT_INTEGERS:
+            return str(int(value))
+        return None if math.isnan(value) else repr(value)
     if isinstance(value, Decimal):
         return f"{value:f}"
     if isinstance(value, datetime):
@@ -146,10 +188,12 @@ def label(value: Any) -> str | None:
     if isinstance(value, dict | list):
         _check_nesting(value)
         return json.dumps(value, ensure_ascii=False, default=str)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value)
 
 
-def _check_nesting(value: Any, depth: int = 1) -> None:
+def _check_nesting(value: dict[Any, Any] | list[Any], depth: int = 1) -> None:
     if depth > MAX_NESTING:
         raise LimitError(f"a value is nested more than {MAX_NESTING} deep, which is the limit")
     for item in value.values() if isinstance(value, dict) else value:

@@ -52,7 +52,11 @@ def names_in(names: str | Iterable[str] | None) -> list[str]:
 
 
 def find_column(frame: "pd.DataFrame | Sequence[str]", name: str) -> str:
-    """The frame's own spelling of a loosely named column."""
+    """The frame's own spelling of a loosely named column. An exact match comes first.
+
+    Raises:
+        InputError: If no column matches, or several do.
+    """
     if name in frame:
         return name
     columns = list(frame.columns if isinstance(frame, pd.DataFrame) else frame)
@@ -72,13 +76,25 @@ def no_column(name: object, columns: Sequence[object]) -> InputError:
 
 
 def unique_names(headings: Sequence[str]) -> list[str]:
-    """Tidy headings. Repeats are all numbered, so that none is ever chosen by accident."""
-    names = [" ".join(unicodedata.normalize("NFC", h).strip("\ufeff").split()) for h in headings]
-    names = [name or (f"column_{n + 1}" if n else ROW_NAMES) for n, name in enumerate(names)]
+    """Tidy headings. Repeats are all numbered, so that none is ever chosen by accident.
+
+    >>> unique_names(["", "p", " p ", ""])
+    ['row_name', 'p (1)', 'p (2)', 'column_4']
+    """
+    names = [_tidy_heading(heading, at) for at, heading in enumerate(headings)]
     while len(set(names)) < len(names):
-        total, seen = Counter(names), Counter[str]()
-        for n, name in enumerate(names):
+        total = Counter(names)
+        seen: Counter[str] = Counter()
+        for at, name in enumerate(names):
             if total[name] > 1:
                 seen[name] += 1
-                names[n] = f"{name} ({seen[name]})"
+                names[at] = f"{name} ({seen[name]})"
     return names
+
+
+def _tidy_heading(heading: str, at: int) -> str:
+    """A heading with single spaces and composed accents, or a name for a column with none."""
+    words = unicodedata.normalize("NFC", heading).strip("\ufeff").split()
+    if words:
+        return " ".join(words)
+    return f"column_{at + 1}" if at else ROW_NAMES

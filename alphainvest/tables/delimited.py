@@ -1,12 +1,10 @@
-"""CSV and its relatives, as columns of text."""
+"""CSV and its relatives, as columns of text.
 
-import csv
-import io
+`separators` works out from the top of the file how it is split. Arrow then reads all of it, and
+leaves every cell as text for `read.to_frame` to type.
+"""
+
 import re
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,156 +13,59 @@ import pyarrow.csv
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.tables.cells import Cells, Column, holds_any
-from alphainvest.tables.layout import HEAD_ROWS, filled, find_header, is_number
+from alphainvest.tables.layout import filled, is_number
 from alphainvest.tables.limits import MAX_ROW_BYTES, check_shape
+from alphainvest.tables.separators import LONG_ROW, Split, find_split, unpadded
 from alphainvest.tables.source import Source
 from alphainvest.wording import argument
 
-_SEPARATORS = ("\t", ";", "|", ",")
-_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_USUAL_DECIMAL_MARKS = {",": ".", " ": ".", ";": ","}  # for each separator
 _NO_DATA = re.compile(r"[\s,;|\"\x1a]*|```\s*")
-_LONG_ROW = f"a row is over the limit of {MAX_ROW_BYTES >> 20} MiB, or a quote is never closed"
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """The top of the file as one separator splits it."""
-
-    separator: str
-    padded: bool
-    head: list[list[str]]
-    at: int
-
-    @cached_property
-    def body(self) -> list[list[str]]:
-        return [row for row in self.head[self.at + 1 :] if any(map(str.strip, row))]
-
-    @cached_property
-    def names(self) -> list[str]:
-        """A name for each field of a data row, which may have more or fewer than the header."""
-        names, body = self.head[self.at], self.body
-        widths = {len(row) for row in body}
-        if len(widths) != 1:
-            return names
-        (width,) = widths
-        if not any(filled(row[min(width, len(names)) :]) for row in (names, *body)):
-            return (names + [""] * width)[:width]
-        # R's write.table gives its row names no heading. Under a comma, unquoted decimal
-        # commas look just the same, so those rows are reported instead.
-        if width == len(names) + 1 > 2 and self.separator != ",":
-            return ["", *names]
-        return names
-
-    @property
-    def fit(self) -> tuple[int, int]:
-        """How many rows have the header's width, and that width."""
-        width = len(self.names)
-        if not any(map(str.strip, self.names[1:])):
-            return 0, 0
-        return 1 + sum(len(row) == width for row in self.body), width
 
 
 def read_delimited(
     source: Source, encoding: str, separator: str | None, header_row: int | None
 ) -> Cells:
-    """Every cell as text. Rows are numbered as a spreadsheet would show them."""
-    top = _top(source, encoding, HEAD_ROWS + max(header_row or 0, 0))
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    layout = _find_layout(top, separator, header_row)
-    check_shape(0, len(layout.names))
+    """Every cell as text. Rows are numbered as a spreadsheet would show them.
+
+    Args:
+        source: The file.
+        encoding: Its codec, from `Source.encoding`.
+        separator: The character between fields, if the user says it.
+        header_row: The number of the row that names the columns, if the user says it.
+    """
+    split = find_split(source, encoding, separator, header_row)
+    check_shape(0, len(split.names))
     open_end = not source.ends_line()
-    if layout.padded:
+    if split.padded:
         with source.text(encoding) as file:
-            source = Source(_unpadded(file.read(), layout.separator).encode())
+            source = Source(unpadded(file.read(), split.separator).encode())
         encoding = "utf-8-sig"
-    cells = _read_body(source, encoding, layout)
-    _check_quotes(cells, layout.separator)
+    cells = _read_body(source, encoding, split)
+    _check_quotes(cells, split.separator)
     cells.columns = [_unguard(column) for column in cells.columns]
-    cells.decimal = {",": ".", " ": ".", ";": ","}.get(layout.separator)
+    cells.decimal = _USUAL_DECIMAL_MARKS.get(split.separator)
     cells.open_end = open_end
     return cells
 
 
-def _top(source: Source, encoding: str, rows: int) -> str:
-    """Whole lines from the start: enough for `rows` rows, unless the rows are very long."""
-    lines: list[str] = []
-    size = 0
-    with source.text(encoding) as file:
-        while (
-            len(lines) < 10 * rows
-            and size < MAX_ROW_BYTES
-            and (line := file.readline(MAX_ROW_BYTES))
-        ):
-            if len(line) == MAX_ROW_BYTES:
-                raise LimitError(_LONG_ROW)
-            lines.append(line)
-            size += len(line)
-    return "".join(lines)
-
-
-def _unpadded(text: str, separator: str) -> str:
-    """Text without the spaces that line its columns up, or that stand before a quote."""
-    pieces = text.split('"')
-    outside_quotes = pieces[::2]
-    if separator == " ":
-        single = (re.sub("  +", " ", piece) for piece in outside_quotes)
-        pieces[::2] = [re.sub(r" ?([\r\n]) ?", r"\1", piece) for piece in single]
-        return '"'.join(pieces).strip(" ")
-    for at, piece in enumerate(outside_quotes):
-        if piece.rstrip(" ").endswith((separator, "\n")):
-            pieces[2 * at] = piece.rstrip(" ")
-    return '"'.join(pieces)
-
-
-def _find_layout(top: str, given: str | None, header_row: int | None) -> _Layout:
-    """The separator under which most rows are as wide as their header.
-
-    The sniffers of DuckDB, CleverCSV and the csv module each misread some ordinary files: one
-    column of decimal commas, aligned columns, or a table under a title.
-    """
-
-    def layout(separator: str, padded: bool = False) -> _Layout:
-        padded = padded or (separator != " " and f'{separator} "' in re.sub("  +", " ", top))
-        lines = io.StringIO(_unpadded(top, separator) if padded else top, newline="")
-        try:
-            rows = csv.reader(lines, delimiter=separator)
-            head = list(islice(rows, HEAD_ROWS + max(header_row or 0, 0)))
-        except csv.Error:
-            raise LimitError(_LONG_ROW) from None
-        return _Layout(separator, padded, head, find_header(head, header_row))
-
-    def best(layouts: list[_Layout]) -> _Layout:
-        return max(layouts, key=lambda found: found.fit)
-
-    if given is not None:
-        separator = _NAMED_SEPARATORS.get(given, given)
-        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
-            raise InputError(f"{argument('separator', given)} must be one character, tab or space")
-        return best([layout(separator, separator == " "), layout(separator)])
-    marked = [layout(separator) for separator in _SEPARATORS if separator in top]
-    if marked and best(marked).fit[0]:
-        return best(marked)
-    for spaced in (layout(" ", padded=True), layout(" ")):
-        if spaced.fit[0] == len(spaced.body) + 1 > 1:
-            return spaced
-    # One column. A comma in it is a decimal comma, so it must not split anything.
-    return layout(";" if "," in top else ",")
-
-
-def _read_body(source: Source, encoding: str, layout: _Layout) -> Cells:
-    names = layout.names
+def _read_body(source: Source, encoding: str, split: Split) -> Cells:
+    """The rows below the header. One of another width is skipped if blank, and else refused."""
+    names = split.names
     skipped: list[int] = []
-    ragged: list[Any] = []
+    ragged: list[pyarrow.csv.InvalidRow] = []
 
-    def on_odd_row(row: Any) -> str:
+    def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
         if _NO_DATA.fullmatch(row.text):
             skipped.append(row.number)
             return "skip"
         ragged.append(row)
         return "error"
 
-    if layout.at + 1 == len(layout.head) and source.size < MAX_ROW_BYTES:
-        return Cells(names, [pa.array([], pa.string())] * len(names), range(0))
+    ends_at_header = split.header_row == len(split.head)
+    if ends_at_header and source.size < MAX_ROW_BYTES:
+        empty = pa.array([], pa.string())
+        return Cells(names, columns=[empty] * len(names), rows=range(0))
     keys = [str(position) for position in range(len(names))]
     try:
         with source.open() as file:
@@ -175,11 +76,11 @@ def _read_body(source: Source, encoding: str, layout: _Layout) -> Cells:
                     use_threads=False,
                     block_size=MAX_ROW_BYTES,
                     column_names=keys,
-                    skip_rows_after_names=layout.at + 1,
+                    skip_rows_after_names=split.header_row,
                     encoding="utf8" if encoding == "utf-8-sig" else encoding,
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=layout.separator,
+                    delimiter=split.separator,
                     newlines_in_values=True,
                     ignore_empty_lines=False,
                     invalid_row_handler=on_odd_row,
@@ -187,42 +88,49 @@ def _read_body(source: Source, encoding: str, layout: _Layout) -> Cells:
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
             )
     except pa.ArrowInvalid as error:
-        raise _explain(error, ragged, layout) from None
-    first = layout.at + 2
+        raise _explain(error, ragged, split) from None
+    first = split.header_row + 1
     rows = range(first, first + table.num_rows + len(skipped))
     if skipped:
-        kept = np.delete(np.arange(rows.start, rows.stop), np.array(skipped) - first)
+        gaps = np.array(skipped) - first
+        kept = np.delete(np.arange(rows.start, rows.stop), gaps)
         return Cells(names, table.columns, kept)
     return Cells(names, table.columns, rows)
 
 
-def _explain(error: Exception, ragged: list[Any], layout: _Layout) -> InputError:
+def _explain(error: Exception, ragged: list[pyarrow.csv.InvalidRow], split: Split) -> InputError:
+    """Arrow's error in the user's terms, with a way out."""
     if ragged:
-        row = ragged[0]
-        advice = (
-            f"put quotes around any value that holds '{layout.separator}'"
-            if row.actual_columns > row.expected_columns
-            else "complete it, or delete it if it is a note"
-        )
-        return InputError(
-            f"row {row.number} has {row.actual_columns} fields, but the header in row "
-            f"{layout.at + 1} has {row.expected_columns}: {row.text[:80]!r}; {advice}. "
-            f"If the table was misread, give {argument('separator')} or {argument('header_row')}"
-        )
+        return _wrong_width(ragged[0], split)
     if "UTF8" in str(error):
         way_out = argument("encoding", "cp1252")
         return InputError(f"the file is not all UTF-8; name its encoding, as with {way_out}")
-    if "straddl" in str(error):
-        return LimitError(_LONG_ROW)
+    if "straddl" in str(error):  # A row straddles two of its blocks.
+        return LimitError(LONG_ROW)
     return InputError(f"the file cannot be read as CSV: {error}")
+
+
+def _wrong_width(row: pyarrow.csv.InvalidRow, split: Split) -> InputError:
+    if row.actual_columns > row.expected_columns:
+        advice = f"put quotes around any value that holds '{split.separator}'"
+    else:
+        advice = "complete it, or delete it if it is a note"
+    return InputError(
+        f"row {row.number} has {row.actual_columns} fields, "
+        f"but the header in row {split.header_row} has {row.expected_columns}: "
+        f"{row.text[:80]!r}; {advice}. "
+        f"If the table was misread, give {argument('separator')} or {argument('header_row')}"
+    )
 
 
 def _check_quotes(cells: Cells, separator: str) -> None:
     """Refuse a stray quote that has swallowed whole rows into one cell."""
     width = len(cells.names)
     for column in cells.columns:
-        broken = pc.match_substring(column, "\n") if holds_any(column, b"\n") else None
-        for at in [] if broken is None else pc.indices_nonzero(broken).to_pylist():
+        if not holds_any(column, b"\n"):
+            continue
+        has_break = pc.match_substring(column, "\n")
+        for at in pc.indices_nonzero(has_break).to_pylist():
             for line in column[at].as_py().splitlines()[1:]:
                 fields = line.split(separator)
                 if len(fields) == width and any(map(is_number, filled(fields))):

@@ -14,7 +14,7 @@ MAX_SPARSE_CELLS = 20_000_000
 _MOST_CELLS_A_VALUE = 10
 
 
-def as_frame(data: Any, column: str | None = None) -> pd.DataFrame:
+def as_frame(data: object, column: str | None = None) -> pd.DataFrame:
     """A frame from a frame of any library, a list of records or a dict of columns.
 
     Args:
@@ -28,11 +28,12 @@ def as_frame(data: Any, column: str | None = None) -> pd.DataFrame:
     return frame
 
 
-def from_records(records: list[dict[Any, Any]], dtype: Any = None) -> pd.DataFrame:
+def from_records(records: list[dict[Any, Any]], dtype: type | None = None) -> pd.DataFrame:
     """A column for each key, unless that makes a huge table of a few values."""
     keys = set[Any]().union(*records)
     cells = len(keys) * len(records)
-    if cells > max(MAX_SPARSE_CELLS, _MOST_CELLS_A_VALUE * sum(map(len, records))):
+    values = sum(map(len, records))
+    if cells > max(MAX_SPARSE_CELLS, _MOST_CELLS_A_VALUE * values):
         raise LimitError(
             f"{len(records):,} rows with {len(keys):,} keys among them make over "
             f"{MAX_SPARSE_CELLS:,} cells, nearly all empty; send them in parts"
@@ -41,6 +42,11 @@ def from_records(records: list[dict[Any, Any]], dtype: Any = None) -> pd.DataFra
 
 
 def _convert(data: Any, column: str | None) -> pd.DataFrame:
+    """A frame from anything else that `as_frame` takes.
+
+    Polars, Arrow and tea-tasting have `to_pandas`. A result of gbstats is a dataclass, which
+    becomes a row.
+    """
     if isinstance(data, str | bytes | os.PathLike):
         raise InputError(
             f"{shown(data)} is a name, not a table; give a DataFrame, such as "

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -38,29 +38,43 @@ def read_json(source: Source, encoding: str) -> Cells:
         lines = ((row, parse_line(line, row)) for row, line in enumerate(file, 1))
         records = (pair for pair in lines if pair[1] is not None)
         head = list(islice(records, _HEAD))
-        regular = len(head) == _HEAD and encoding == "utf-8-sig" and _read_like(head, source)
-        return regular or from_records(chain(head, records))
+        is_long = len(head) == _HEAD
+        if is_long and encoding == "utf-8-sig" and (cells := _read_like(head, source)):
+            return cells
+        return from_records(chain(head, records))
 
 
 def _read_like(head: list[tuple[int, Any]], source: Source) -> Cells | None:
     """The whole file at Arrow's speed, if every line is flat and typed like the first ones."""
     first = from_records(head)
-    schema = pa.schema(zip(first.names, (column.type for column in first.columns), strict=True))
+    kinds = [column.type for column in first.columns]
+    schema = pa.schema(zip(first.names, kinds, strict=True))
     options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
     with source.open() as file:
-        lines, last = 0, b""
-        while block := file.read(MAX_ROW_BYTES):
-            lines, last = lines + block.count(b"\n"), block[-1:]
-        rows = range(1, lines + (last != b"\n") + 1)
+        rows = range(1, _count_lines(file) + 1)
         check_shape(len(rows), len(schema))
         file.seek(0)
         try:
-            table = pyarrow.json.read_json(file, pyarrow.json.ReadOptions(False), options)
+            table = pyarrow.json.read_json(
+                file, pyarrow.json.ReadOptions(use_threads=False), options
+            )
             table.validate(full=True)
         except pa.ArrowInvalid:
             return None
+    if table.num_rows != len(rows):  # Arrow passes over blank lines, which would shift the numbers.
+        return None
     columns = [whole_if_possible(column) for column in table.columns]
-    return Cells(first.names, columns, rows) if table.num_rows == len(rows) else None
+    return Cells(first.names, columns, rows)
+
+
+def _count_lines(file: BinaryIO) -> int:
+    """How many lines a file has, of which the last may lack its line break."""
+    breaks = 0
+    is_open = True
+    while block := file.read(MAX_ROW_BYTES):
+        breaks += block.count(b"\n")
+        is_open = not block.endswith(b"\n")
+    return breaks + is_open
 
 
 def parse_line(line: str, row: int) -> Record | None:
@@ -88,6 +102,7 @@ def from_records(numbered: Iterable[tuple[int, Any]], known: Sequence[str] = ())
     """Objects as columns. The keys of an object under "context" become columns too.
 
     Args:
+        numbered: Each object, after the number of its row.
         known: Keys that get a column even if no object has them.
     """
     parts: dict[str, list[Column]] = {}
@@ -109,6 +124,7 @@ def from_records(numbered: Iterable[tuple[int, Any]], known: Sequence[str] = ())
 
 
 def _is_aside(line: str) -> bool:
+    """Whether a stripped line is blank, a comment or the fence of a Markdown code block."""
     return not line or line.startswith(("//", "```"))
 
 
@@ -121,7 +137,8 @@ def _parse_array(text: str) -> list[Any]:
         raise InputError(f"the file is not valid JSON: {error}") from None
 
 
-def _flatten(record: Any, row: int, context: dict[str, None]) -> Record:
+def _flatten(record: object, row: int, context: dict[str, None]) -> Record:
+    """An object with the keys of its "context" moved to the top, and noted in `context`."""
     if type(record) is not dict:
         raise InputError(f"row {row} is not a JSON object: {str(record)[:80]!r}")
     inner = record.get("context")

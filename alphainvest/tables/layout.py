@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import islice, zip_longest
-from typing import Any
 
 from alphainvest.errors import InputError
 from alphainvest.tables.cells import Cells, label, to_column
@@ -18,17 +17,22 @@ _NUMBER = re.compile(r"[-+<]?[.,]?\d[\d.,]*(e[-+]?\d+)?\s?%?", re.IGNORECASE)
 _NOTE = re.compile(r"(#|//).*:.*|.*:|sep=.?|```.*")
 
 
-def filled(row: Sequence[Any]) -> list[str]:
+def filled(row: Sequence[object]) -> list[str]:
     """The text of the cells that hold something."""
     return [text for cell in row if (text := (label(cell) or "").strip())]
 
 
 def is_number(text: str) -> bool:
+    """Whether a cell looks like data and not a heading. It is looser than what `values` reads."""
     return _NUMBER.fullmatch(text) is not None
 
 
-def find_header(head: Sequence[Sequence[Any]], given: int | None = None) -> int:
+def find_header(head: Sequence[Sequence[object]], given: int | None = None) -> int:
     """The position of the header: the fullest row of words above the first row of data.
+
+    Args:
+        head: The first rows of a file.
+        given: The header's number from 1, if the user says it.
 
     >>> find_header([["Tests of 2024"], [], ["id", "p"], ["a", "0.2"]])
     2
@@ -39,27 +43,49 @@ def find_header(head: Sequence[Sequence[Any]], given: int | None = None) -> int:
         return given - 1
     rows = [filled(row[:_HEAD_COLUMNS]) for row in head]
     widest = max(map(len, rows), default=0)
-    wide = [at for at, row in enumerate(rows) if 2 * len(row) >= widest and not _is_note(row)]
-    if not wide:
-        raise InputError("the file holds no table")
-    data = next((at for at in wide if any(map(is_number, rows[at]))), None)
-    words = [at for at in wide if data is None or at < data]
+
+    words: list[int] = []  # The places of the wide rows above the first that holds a number.
+    for at, row in enumerate(rows):
+        if 2 * len(row) < widest or _is_note(row):
+            continue
+        if any(map(is_number, row)):
+            return _above_data(rows, words) if words else at
+        words.append(at)
     if not words:
-        return wide[0]
-    most = max(len(set(rows[at])) for at in words)
-    if data is None:
-        return next(at for at in words if 2 * len(rows[at]) > widest or len(set(rows[at])) == most)
-    best = [at for at in words if len(set(rows[at])) == most]
+        raise InputError("the file holds no table")
+
+    # With no numbers to show where the data begins, the first row that is full enough is taken.
+    fullest = _fullest(rows, words)
+    return next(at for at in words if at in fullest or 2 * len(rows[at]) > widest)
+
+
+def _above_data(rows: list[list[str]], words: list[int]) -> int:
+    """The header among the rows of words that stand above a row of data."""
+    fullest = _fullest(rows, words)
     # A title as wide as the table, as above a single column, has a blank row below it.
-    return next((at for at in best if rows[at + 1]), best[-1])
+    return next((at for at in fullest if rows[at + 1]), fullest[-1])
+
+
+def _fullest(rows: list[list[str]], places: list[int]) -> list[int]:
+    """Those of the places whose rows have the most different cells."""
+    counts = {at: len(set(rows[at])) for at in places}
+    most = max(counts.values())
+    return [at for at in places if counts[at] == most]
 
 
 def _is_note(row: list[str]) -> bool:
+    """Whether a row is blank, a comment, a line such as "Exported:", Excel's "sep=" or a fence."""
     return not row or (len(row) <= 2 and _NOTE.fullmatch(row[0]) is not None)
 
 
-def from_grid(grid: Sequence[Sequence[Any]], header_row: int | None, first: int = 1) -> Cells:
-    """The table in rows of Python values, of which the top one is row `first` to the user."""
+def from_grid(grid: Sequence[Sequence[object]], header_row: int | None, first: int = 1) -> Cells:
+    """The table in rows of Python values, such as a sheet's.
+
+    Args:
+        grid: The rows, with any titles above the table. They may differ in length.
+        header_row: The header's number as the user sees it, if they say it.
+        first: The number that the user sees beside the top row of `grid`.
+    """
     given = None if header_row is None else header_row - first + 1
     at = find_header(grid[: max(HEAD_ROWS, given or 0)], given)
     check_shape(len(grid), max(map(len, grid)))

@@ -29,17 +29,22 @@ def check_package(source: Source) -> None:
         size = sum(part.file_size for part in package.infolist())
         check_size(size, source.size, MAX_WORKBOOK_BYTES)
         spare = allowed_size(source.size, MAX_WORKBOOK_BYTES) - size
-        size += sum(_shared_copies(package, spare)) + sum(_repeated_cells(package))
+        size += sum(_shared_copies(package, spare))
+        size += sum(_repeated_cells(package))
         check_size(size, source.size, MAX_WORKBOOK_BYTES)
 
 
 def _shared_copies(package: zipfile.ZipFile, spare: int) -> Iterator[int]:
-    """For each of Excel's sheets, the bytes of the shared texts that its cells refer to."""
+    """For each of Excel's sheets, the bytes of the shared texts that its cells refer to.
+
+    The sheets are not read if they would fit in `spare` bytes even with the longest text in every
+    cell, which is the usual case.
+    """
     parts = package.infolist()
     shared = [part for part in parts if part.filename.lower().endswith("sharedstrings.xml")]
     if not shared:
         return
-    lengths = list(map(len, _SHARED_TEXT.split(package.read(shared[0]))[1:]))
+    lengths = _text_lengths(package.read(shared[0]))
     sheets = [part for part in parts if part not in shared]
     most_uses = sum(part.file_size for part in sheets) // _SHORTEST_USE
     if max(lengths, default=0) * most_uses <= spare:
@@ -49,14 +54,23 @@ def _shared_copies(package: zipfile.ZipFile, spare: int) -> Iterator[int]:
         yield sum(lengths[use] for use in uses if use < len(lengths))
 
 
+def _text_lengths(shared_strings: bytes) -> list[int]:
+    """The size of each shared text with its markup, in the order by which cells refer to them."""
+    return [len(text) for text in _SHARED_TEXT.split(shared_strings)[1:]]
+
+
 def _repeated_cells(package: zipfile.ZipFile) -> Iterator[int]:
     """For each of OpenDocument's rows that holds text, its bytes with every repeat written out."""
     if "content.xml" not in package.namelist():
         return
     for row in _ROW.split(package.read("content.xml"))[1:]:
-        text = row.rfind(b"</table:table-cell>")
-        if text >= 0:
-            cells = _REPEATED_CELL.findall(row)
-            copies = sum(int(count) * (len(tag) + len(body)) for count, tag, body in cells)
-            repeats = _ROW_REPEATS.match(row)
-            yield copies if repeats is None else int(repeats[1]) * (copies + text)
+        written = row.rfind(b"</table:table-cell>")  # bytes up to the end of its last text
+        if written < 0:
+            continue
+        copies = 0
+        for count, tag, body in _REPEATED_CELL.findall(row):
+            copies += int(count) * (len(tag) + len(body))
+        if repeats := _ROW_REPEATS.match(row):
+            yield int(repeats[1]) * (copies + written)
+        else:
+            yield copies

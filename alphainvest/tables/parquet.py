@@ -4,14 +4,13 @@ import math
 from datetime import date
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.parquet import ParquetFile, read_metadata
+from pyarrow.parquet import ColumnChunkMetaData, FileMetaData, ParquetFile, read_metadata
 
 from alphainvest.errors import InputError
-from alphainvest.tables.cells import Cells, Column
+from alphainvest.tables.cells import Cells, Column, longest_bytes
 from alphainvest.tables.limits import allowed_size, check_shape, check_size
 from alphainvest.tables.source import Source
 
@@ -20,7 +19,9 @@ _BATCH = 1 << 20
 _DELTAS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 _DELTA_BATCH = 256
 _PER_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6}
-_DAYS = [(day - date(1970, 1, 1)).days for day in (date.min, date.max)]
+_EPOCH = date(1970, 1, 1)
+_FIRST_DAY = (date.min - _EPOCH).days
+_LAST_DAY = (date.max - _EPOCH).days
 
 
 def read_parquet(source: Source) -> Cells:
@@ -35,16 +36,20 @@ def read_parquet(source: Source) -> Cells:
     return Cells(names, columns, range(1, table.num_rows + 1))
 
 
-def _read_within_limits(source: Source) -> Any:
-    """The table, with repeated text left packed until its full size is known."""
+def _read_within_limits(source: Source) -> pa.Table:
+    """The table, with repeated text left packed until its full size is known.
+
+    Parquet stores a repeated text once, so a small file can unpack to more than the memory holds.
+    If a quick bound shows that it will not, it is read at once; otherwise in batches, each counted.
+    """
     with source.open() as file:
         about = read_metadata(file)
         check_shape(about.num_rows, about.num_columns)
-        groups = map(about.row_group, range(about.num_row_groups))
-        chunks = [group.column(n) for group in groups for n in range(about.num_columns)]
+        chunks = _column_chunks(about)
         widths = {column.path: max(column.length or 0, 8) for column in about.schema}
         size = sum(chunk.num_values * widths[chunk.path_in_schema] for chunk in chunks)
-        check_size(max(size, sum(chunk.total_uncompressed_size for chunk in chunks)), source.size)
+        uncompressed = sum(chunk.total_uncompressed_size for chunk in chunks)
+        check_size(max(size, uncompressed), source.size)
 
         texts = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
         deltas = {chunk.path_in_schema for chunk in chunks if _DELTAS & set(chunk.encodings)}
@@ -61,16 +66,23 @@ def _read_within_limits(source: Source) -> Any:
         return pa.Table.from_batches(batches, parquet.schema_arrow)
 
 
-def _most_text(parquet: Any, texts: set[str]) -> float:
+def _column_chunks(about: FileMetaData) -> list[ColumnChunkMetaData]:
+    """What the file says of each column in each group of rows."""
+    groups = map(about.row_group, range(about.num_row_groups))
+    return [group.column(at) for group in groups for at in range(about.num_columns)]
+
+
+def _most_text(parquet: ParquetFile, texts: set[str]) -> float:
     """A quick bound on the text: the first row of each group brings the group's dictionaries."""
     most = 0.0
     for group in range(parquet.num_row_groups):
         rows = parquet.metadata.row_group(group).num_rows
-        for first in islice(parquet.iter_batches(1, [group], list(texts)), 1):
+        single_rows = parquet.iter_batches(batch_size=1, row_groups=[group], columns=list(texts))
+        for first in islice(single_rows, 1):
             for column in first.columns:
                 if not pa.types.is_dictionary(column.type) or not len(column.dictionary):
                     return math.inf
-                most += rows * pc.max(pc.binary_length(column.dictionary)).as_py()
+                most += rows * longest_bytes(column.dictionary)
     return most
 
 
@@ -83,17 +95,22 @@ def _text_size(column: Column) -> int:
         return sum(map(_text_size, column.flatten()))
     if pa.types.is_nested(column.type):
         return _text_size(column.values)
-    return 0 if pa.types.is_primitive(column.type) else int(column.nbytes)
+    if pa.types.is_primitive(column.type):
+        return 0
+    return int(column.nbytes)
 
 
 def _without_endless_times(column: Column) -> Column:
     """A time outside the calendar, as databases write for "infinity", becomes a missing one."""
     if pa.types.is_date32(column.type):
-        ticks, per_day = column.cast(pa.int32()), 1
+        ticks = column.cast(pa.int32())
+        per_day = 1
     elif pa.types.is_timestamp(column.type) and column.type.unit in _PER_DAY:
-        ticks, per_day = column.cast(pa.int64()), _PER_DAY[column.type.unit]
+        ticks = column.cast(pa.int64())
+        per_day = _PER_DAY[column.type.unit]
     else:
         return column
-    first, last = _DAYS[0] * per_day, (_DAYS[1] + 1) * per_day
-    is_time = pc.and_(pc.greater_equal(ticks, first), pc.less(ticks, last))
+    start = _FIRST_DAY * per_day
+    end = (_LAST_DAY + 1) * per_day
+    is_time = pc.and_(pc.greater_equal(ticks, start), pc.less(ticks, end))
     return pc.if_else(is_time, column, None)

@@ -27,12 +27,13 @@ _ONE_SELECT = "the query must be one SELECT statement, which writes nothing"
 def read_query(database: str, query: str) -> Cells:
     """Rows are numbered from 1. `database` is a SQLite file, or a SQLite or PostgreSQL URL."""
     url = parse_url(database)
-    if url.get_backend_name() not in ("sqlite", "postgresql"):
+    backend = url.get_backend_name()
+    if backend not in ("sqlite", "postgresql"):
         raise InputError(
-            f"a query can read SQLite and PostgreSQL, not {url.get_backend_name()}; "
+            f"a query can read SQLite and PostgreSQL, not {backend}; "
             "have that database's client print CSV, and pipe it in as the file -"
         )
-    run = _run_sqlite if url.get_backend_name() == "sqlite" else _run_postgresql
+    run = _run_sqlite if backend == "sqlite" else _run_postgresql
     with run(url, query) as (names, result):
         parts: list[list[Any]] = [[] for _ in names]
         count = 0
@@ -41,11 +42,13 @@ def read_query(database: str, query: str) -> Cells:
             check_shape(count, len(names), MAX_LOOSE_CELLS)
             for chunks, values in zip(parts, zip(*rows, strict=True), strict=True):
                 chunks.append(to_column(values))
-    return Cells(names, [join_columns(chunks) for chunks in parts], range(1, count + 1))
+    columns = [join_columns(chunks) for chunks in parts]
+    return Cells(names, columns, rows=range(1, count + 1))
 
 
 @contextmanager
 def _run_sqlite(url: sa.URL, query: str) -> Iterator[tuple[list[str], Any]]:
+    """The names of the result's columns, and a cursor to fetch its rows from."""
     # A ledger's engine would create a missing file and change its journal mode.
     path = Path(url.database or "").absolute()
     if not path.is_file():
@@ -53,17 +56,20 @@ def _run_sqlite(url: sa.URL, query: str) -> Iterator[tuple[list[str], Any]]:
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
             # A read-only connection still lets ATTACH and VACUUM INTO make other files.
-            connection.set_authorizer(
-                lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
-            )
+            connection.set_authorizer(_allow_only_reading)
             cursor = connection.execute(query)
             yield [column[0] for column in cursor.description or ()], cursor
     except sqlite3.Error as error:
         raise InputError(f"the query failed on {url.database}: {error}; {_ONE_SELECT}") from None
 
 
+def _allow_only_reading(action: int, *_: object) -> int:
+    return sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
+
+
 @contextmanager
 def _run_postgresql(url: sa.URL, query: str) -> Iterator[tuple[list[str], Any]]:
+    """As `_run_sqlite`. Errors are scrubbed of the URL's password."""
     engine = open_engine(url)
     try:
         # A server-side cursor takes one statement only, so the query cannot end the read-only

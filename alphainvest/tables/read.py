@@ -1,4 +1,8 @@
-"""The one reader: any file or query in, a clean data frame out."""
+"""The one reader: any file or query in, a clean data frame out.
+
+It has two steps. `read_cells` tells the format from the content and hands it to that format's
+module. `to_frame` then tidies and types the cells in one way, so all formats give the same frame.
+"""
 
 import os
 import re
@@ -57,7 +61,14 @@ def read_table(
     >>> read_table(io.BytesIO(b"arm;rate\nA;4,35 %\n")).to_dict("list")
     {'arm': ['A'], 'rate': [0.0435]}
     """
-    cells = read_cells(source, sheet, query, header_row, separator, encoding)
+    cells = read_cells(
+        source,
+        sheet=sheet,
+        query=query,
+        header_row=header_row,
+        separator=separator,
+        encoding=encoding,
+    )
     return to_frame(cells, text_columns, decimal)
 
 
@@ -69,7 +80,10 @@ def read_cells(
     separator: str | None = None,
     encoding: str | None = None,
 ) -> Cells:
-    """A table as its format carried it. The readers of rarer formats load only when needed."""
+    """A table as its format carried it. The readers of rarer formats load only when needed.
+
+    The arguments are those of `read_table`.
+    """
     if query is not None:
         from alphainvest.tables.query import read_query
 
@@ -112,7 +126,16 @@ def read_cells(
 def to_frame(
     cells: Cells, text_columns: Iterable[str] = (), decimal: str | None = None
 ) -> pd.DataFrame:
-    """Tidy and type the cells, which are used up so that their memory is freed."""
+    """Tidy and type the cells, which are used up so that their memory is freed.
+
+    Args:
+        cells: What `read_cells` gave.
+        text_columns: Columns to keep as labels, loosely named. Absent ones are passed over.
+        decimal: The decimal mark, "point" or "comma".
+
+    Raises:
+        InputError: If the table has no header, or ends with a row of totals.
+    """
     index, columns = _tidy(cells)
     if all(map(is_number, columns)):
         raise InputError("the first row holds numbers; add a header row that names the columns")
@@ -120,7 +143,7 @@ def to_frame(
     for name in labels:
         columns[name] = as_text(columns[name])
     spelt = [name for name in columns if name not in labels and is_text(columns[name])]
-    _read_text(columns, spelt, values.decimal_mark(decimal), cells.decimal)
+    _read_text(columns, spelt, given=values.decimal_mark(decimal), usual=cells.decimal)
     arrays = {name: to_pandas(columns.pop(name)) for name in list(columns)}
     frame = pd.DataFrame(arrays, index=index, copy=False)
     _refuse_totals(frame)
@@ -130,10 +153,12 @@ def to_frame(
 
 def _tidy(cells: Cells) -> "tuple[pd.Index[int], dict[str, Column]]":
     """Drop the rows, and the columns with no heading, that hold nothing at all."""
-    headings, columns = [], []
+    headings = []
+    columns = []
     for heading in cells.names:
         column = _plain_type(cells.columns.pop(0))
-        column = values.tidy(column) if is_text(column) else column
+        if is_text(column):
+            column = values.tidy(column)
         if heading.strip() or column.null_count < len(column):
             headings.append(heading)
             columns.append(column)
@@ -144,11 +169,13 @@ def _tidy(cells: Cells) -> "tuple[pd.Index[int], dict[str, Column]]":
         used = np.zeros(len(index), bool)
         for column in columns:
             used |= np.asarray(column.is_valid())
-        index, columns = index[used], [column.filter(used) for column in columns]
+        index = index[used]
+        columns = [column.filter(used) for column in columns]
     return index, dict(zip(unique_names(headings), columns, strict=True))
 
 
 def _plain_type(column: Column) -> Column:
+    """A column as one of the types that a frame gets: integer, float, boolean, time or text."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _plain_type(column.cast(kind.value_type))
@@ -156,30 +183,44 @@ def _plain_type(column: Column) -> Column:
         return column.cast(pa.timestamp("us"))
     if pa.types.is_floating(kind):
         return column.cast(pa.float64())
-    plain = pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_timestamp(kind)
-    return column if plain else as_text(column)
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_timestamp(kind):
+        return column
+    return as_text(column)
 
 
 def _read_text(
     columns: dict[str, Column], names: list[str], given: str | None, usual: str | None
 ) -> None:
-    """Turn text into numbers or booleans. A file has one decimal mark, which most columns show."""
+    """Turn text into numbers or booleans. A file has one decimal mark, which most columns show.
+
+    A column that needs a decimal comma, or reads differently under each mark, waits until all
+    have been seen. If the mark is still in doubt then, it stays text.
+
+    Args:
+        columns: The table, which is changed in place.
+        names: Its columns of text that may hold something else.
+        given: The decimal mark that the user chose.
+        usual: The decimal mark that the format implies.
+    """
     shown: Counter[str] = Counter()
     waiting = {}
     for name in names:
         text = columns[name]
-        whole = values.to_integers(text)
-        found = values.readings(text, given or ".,") if whole is None else {"": whole}
+        found = _readings(text, given)
         if not found:
             booleans = values.to_booleans(text)
-            columns[name] = text if booleans is None else booleans
-        elif len(found) == 1 and "," not in found:
+            if booleans is not None:
+                columns[name] = booleans
+            continue
+        if len(found) == 1:
             shown.update(found.keys() - {""})
-            columns[name] = values.as_quantity(text, *found.values())
-        else:
-            shown.update(found.keys() if len(found) == 1 else ())
+        if "," in found:
             waiting[name] = found
-    mark = given or (max(".,", key=shown.__getitem__) if shown else usual)
+        else:
+            columns[name] = values.as_quantity(text, *found.values())
+
+    commonest = max(".,", key=lambda mark: shown[mark]) if shown else usual
+    mark = given or commonest
     # Semicolons hint at decimal commas, so there 1.234 stays in doubt whatever other columns show.
     doubt = not given and usual == "," and (mark == "." or not shown)
     for name, found in waiting.items():
@@ -187,7 +228,16 @@ def _read_text(
             columns[name] = values.as_quantity(columns[name], found[mark])
 
 
+def _readings(text: Column, given: str | None) -> dict[str, Column]:
+    """As `values.readings`, with a quicker way for plain whole numbers."""
+    whole = values.to_integers(text)
+    if whole is not None:
+        return {"": whole}
+    return values.readings(text, given or ".,")
+
+
 def to_pandas(column: Column) -> Any:
+    """A column as an array for a frame, which the user can write to. Booleans may be missing."""
     if is_text(column):
         return text_array(column)
     if pa.types.is_boolean(column.type) and column.null_count:
@@ -198,16 +248,28 @@ def to_pandas(column: Column) -> Any:
 
 
 def _refuse_totals(frame: pd.DataFrame) -> None:
-    """A last row that sums the others would be taken for data."""
+    """A last row that sums the others would be taken for data.
+
+    It is one with a word such as "Total" that no other row has, and that looks like a summary.
+    """
     if len(frame) < 3:
         return
-    above, last = frame.iloc[:-1], frame.iloc[-1]
+    above = frame.iloc[:-1]
+    last = frame.iloc[-1]
     for name, value in last.items():
-        if isinstance(value, str) and _TOTAL.fullmatch(value) and not above[name].eq(value).any():
-            numbers = above.select_dtypes("number")
-            summed = np.isclose(numbers.sum(), last[numbers.columns].astype(float), 1e-4, 0)
-            if (summed & numbers.sum().ne(0)).any() or (last.isna() & above.notna().all()).any():
-                raise InputError(
-                    f"row {frame.index[-1]}: {name} is '{value}', so this looks like a row of "
-                    "totals and not data; delete it, or rename it if it is data"
-                )
+        says_total = isinstance(value, str) and _TOTAL.fullmatch(value)
+        if not says_total or above[name].eq(value).any():
+            continue
+        if _is_summary(last, above):
+            raise InputError(
+                f"row {frame.index[-1]}: {name} is '{value}', so this looks like a row of "
+                "totals and not data; delete it, or rename it if it is data"
+            )
+
+
+def _is_summary(last: "pd.Series[Any]", above: pd.DataFrame) -> bool:
+    """Whether a row holds some column's sum, or has a gap in a column that has no other."""
+    sums = above.select_dtypes("number").sum()
+    is_sum = np.isclose(sums, last[sums.index].astype(float), rtol=1e-4, atol=0)
+    is_only_gap = last.isna() & above.notna().all()
+    return bool((is_sum & sums.ne(0)).any() or is_only_gap.any())

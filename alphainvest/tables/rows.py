@@ -34,18 +34,23 @@ class Labels:
         try:
             codes, distinct = pd.factorize(column)
         except (TypeError, UnicodeError):  # a list or the like in a cell, which `check` will name
-            codes, distinct = np.arange(len(column)), pd.Index(column, tupleize_cols=False)
-        return cls(codes.astype(np.int64), check_each(check, list(distinct), column, codes))
+            codes = np.arange(len(column))
+            distinct = pd.Index(column, tupleize_cols=False)
+        values = check_each(check, list(distinct), column, codes)
+        return cls(codes.astype(np.int64), values)
 
     def tolist(self) -> list[Any]:
         """A value for each row; None where it is missing."""
-        cells: list[Any] = np.array([*self.values, None], object)[self.codes].tolist()
+        by_code = np.array([*self.values, None], object)  # The code −1 picks the last.
+        cells: list[Any] = by_code[self.codes].tolist()
         return cells
 
 
 def row_numbers(rows: Rows) -> Any:
     """What users call the rows: their numbers in the file if the index holds those, else from 1."""
-    return rows.index if rows.index.name == "row" else pd.RangeIndex(1, len(rows) + 1)
+    if rows.index.name == "row":
+        return rows.index
+    return pd.RangeIndex(1, len(rows) + 1)
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
@@ -54,8 +59,13 @@ def numbered(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def place(column: "pd.Series[Any]", at: int) -> str:
-    """A cell's row and column, as the user sees them."""
-    return f"row {row_numbers(column)[at]}: {'the value' if column.name is None else column.name}"
+    """A cell's row and column, as the user sees them.
+
+    >>> place(pd.Series([0.1, 1.3], name="p_value"), 1)
+    'row 2: p_value'
+    """
+    name = "the value" if column.name is None else column.name
+    return f"row {row_numbers(column)[at]}: {name}"
 
 
 def fail_at(rows: Rows, bad: NDArray[np.bool_], message: Callable[[int], str]) -> NoReturn:
@@ -77,14 +87,26 @@ def fail_if_any(rows: Rows, bad: NDArray[np.bool_], message: Callable[[int], str
 
 
 def check_each(
-    check: Callable[[Any], Any], values: list[Any], rows: Rows, codes: Any = None
+    check: Callable[[Any], Any],
+    values: list[Any],
+    rows: Rows,
+    codes: NDArray[np.intp] | None = None,
 ) -> list[Any]:
-    """Checked values: one for each row, or with `codes`, the distinct ones that those point to."""
+    """Run a check of single values on a column, and add the row's number to its error.
+
+    Args:
+        check: Returns a value as it is to be kept, or raises an `InputError`.
+        values: One for each row; or, with `codes`, the distinct ones.
+        rows: The frame or column by whose numbers the user knows the rows.
+        codes: For each row, the place of its value in `values`.
+    """
     checked: list[Any] = []
     try:
         checked.extend(map(check, values))
     except InputError as error:
-        row = len(checked) if codes is None else np.argmax(codes == len(checked))
+        row = len(checked)  # The list keeps the values that passed before the one that failed.
+        if codes is not None:
+            row = int(np.argmax(codes == row))
         raise type(error)(f"row {row_numbers(rows)[row]}: {error}") from None
     return checked
 
@@ -95,5 +117,10 @@ def answers(column: "pd.Series[Any]") -> NDArray[np.int64]:
     >>> answers(pd.Series(["Yes", False, None, "perhaps"])).tolist() == [YES, NO, EMPTY, UNCLEAR]
     True
     """
-    found = Labels.of(column, lambda cell: ANSWERS.get(str(cell).strip().lower(), UNCLEAR))
+    found = Labels.of(column, _answer)
     return np.array([*found.values, EMPTY], np.int64)[found.codes]
+
+
+def _answer(cell: object) -> int:
+    word = str(cell).strip().lower()
+    return ANSWERS.get(word, UNCLEAR)

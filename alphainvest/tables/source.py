@@ -11,7 +11,7 @@ import sys
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, BinaryIO, Literal
+from typing import IO, BinaryIO, Literal
 
 import charset_normalizer
 
@@ -21,6 +21,12 @@ from alphainvest.tables.limits import check_size
 _BLOCK = 1 << 22
 _SAMPLE = 1 << 17
 
+# The bytes with which each format begins.
+_ZIP = b"PK\x03\x04"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_PARQUET = b"PAR1"
+_GZIP = b"\x1f\x8b"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -29,8 +35,10 @@ class Source:
     content: Path | bytes
 
     def open(self) -> BinaryIO:
-        content = self.content
-        return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+        """A new file, at the start of the content."""
+        if isinstance(self.content, Path):
+            return self.content.open("rb")
+        return io.BytesIO(self.content)
 
     def head(self, size: int) -> bytes:
         with self.open() as file:
@@ -43,20 +51,22 @@ class Source:
             return file.read().rstrip(b"\0").endswith((b"\n", b"\r"))
 
     def text(self, encoding: str) -> io.TextIOWrapper:
+        """A new file of text, with its line breaks as they were written."""
         return io.TextIOWrapper(self.open(), encoding, newline="")
 
     @property
     def size(self) -> int:
-        content = self.content
-        return content.stat().st_size if isinstance(content, Path) else len(content)
+        if isinstance(self.content, Path):
+            return self.content.stat().st_size
+        return len(self.content)
 
     @property
     def kind(self) -> Literal["workbook", "parquet", "text"]:
         """Told from the content, because files are often misnamed."""
         magic = self.head(4)
-        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        if magic in (_ZIP, _OLD_EXCEL):
             return "workbook"
-        return "parquet" if magic == b"PAR1" else "text"
+        return "parquet" if magic == _PARQUET else "text"
 
     def encoding(self, given: str | None) -> str:
         """The name of the codec for the text, which drops any byte-order mark."""
@@ -95,7 +105,7 @@ def open_source(source: "str | os.PathLike[str] | IO[bytes]") -> Source:
         found = Source(_drain(sys.stdin.buffer))
     else:
         found = _from_path(Path(source).expanduser())
-    if found.head(2) == b"\x1f\x8b":
+    if found.head(2) == _GZIP:
         try:
             with found.open() as packed, gzip.open(packed) as file:
                 found = Source(_drain(file, found.size))
@@ -108,6 +118,7 @@ def open_source(source: "str | os.PathLike[str] | IO[bytes]") -> Source:
 
 
 def _from_path(path: Path) -> Source:
+    """A plain file is left where it is. A named pipe can be read only once, so it is held whole."""
     if not path.exists():
         # A database's address given in place of a file may hold a password.
         secret = re.search(r"password\s*=|:.*@", str(path))
@@ -120,7 +131,8 @@ def _from_path(path: Path) -> Source:
         return Source(_drain(pipe))
 
 
-def _drain(file: Any, packed: int | None = None) -> bytes:
+def _drain(file: IO[bytes] | gzip.GzipFile, packed: int | None = None) -> bytes:
+    """All of a file, refused as soon as it passes the limits; `packed` is its size in gzip."""
     content = io.BytesIO()
     while block := file.read(_BLOCK):
         content.write(block)

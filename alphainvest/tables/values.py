@@ -1,9 +1,15 @@
-"""Text as the numbers, booleans or labels that it spells."""
+"""Text as the numbers, booleans or labels that it spells.
+
+The same text can be two numbers: 1,234 is over a thousand if the decimal mark is a point, and just
+over one if it is a comma. So `readings` gives a column under each mark that fits all its cells, and
+the caller chooses or asks. Functions named `to_...` work on Arrow columns and return None if some
+cell does not fit. Those that take a pandas Series raise an error that names the row.
+"""
 
 import re
 import unicodedata
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,9 +20,12 @@ from alphainvest.errors import InputError
 from alphainvest.tables.cells import (
     EXACT_INTEGERS,
     Column,
+    anywhere,
     as_text,
+    first_place,
     from_series,
     holds_any,
+    longest_bytes,
     text_bytes,
     whole_if_possible,
 )
@@ -33,13 +42,15 @@ MISSING = pa.array(
 
 _MISSING = frozenset(MISSING.to_pylist())
 _GLANCE = 4
-_CODE = r"^(0\d+|\d{16,})$"
+_SAMPLE = 1000
+_CODE = r"^(0\d+|\d{16,})$"  # Digits that a number would not keep: a leading zero, or too many.
 _CURRENCY = "[$€£¥] ?"
 _OTHER_MARK = {".": ",", ",": "."}
 _NULL = pa.scalar(None, pa.string())
 
 
 def _grammar(mark: str) -> str:
+    """The pattern of a number with this decimal mark, with any thousands marks, currency or %."""
     apart = f"[{_OTHER_MARK[mark]} '’]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({apart}\d{{3}})+)"
     digits = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)"
@@ -63,9 +74,7 @@ def decimal_mark(name: str | None) -> str | None:
 def tidy(text: Column) -> Column:
     """Text with no padding and one spelling of each accent. An empty cell becomes null."""
     # As signed bytes, spaces, controls and all that is not ASCII come below the printable.
-    lowest = min(
-        (np.frombuffer(p, np.int8).min(initial=127) for p in text_bytes(text)), default=127
-    )
+    lowest = min(map(_lowest_byte, text_bytes(text)), default=127)
     if lowest <= ord(" "):
         text = pc.utf8_trim(text, PADDING)
     if lowest < 0:
@@ -75,13 +84,23 @@ def tidy(text: Column) -> Column:
     return text
 
 
-def _normalise(text: Column, form: Any) -> Column:
-    # Arrow's utf8_normalize decomposes but does not compose.
-    distinct = pc.unique(text.filter(pc.invert(pc.string_is_ascii(text))))
-    normal = pa.array([unicodedata.normalize(form, v) for v in distinct.to_pylist()], text.type)
+def _lowest_byte(piece: bytes) -> int:
+    return int(np.frombuffer(piece, np.int8).min(initial=127))
+
+
+def _normalise(text: Column, form: Literal["NFC", "NFKC"]) -> Column:
+    """Unicode's normal form, worked out in Python once for each distinct cell that is not ASCII.
+
+    Arrow's utf8_normalize decomposes but does not compose.
+    """
+    is_accented = pc.invert(pc.string_is_ascii(text))
+    distinct = pc.unique(text.filter(is_accented))
+    spellings = [unicodedata.normalize(form, cell) for cell in distinct.to_pylist()]
+    normal = pa.array(spellings, text.type)
     if normal.equals(distinct):
         return text
-    return pc.coalesce(normal.take(pc.index_in(text, distinct)), text)
+    respelt = normal.take(pc.index_in(text, distinct))
+    return pc.coalesce(respelt, text)
 
 
 def without_missing(text: Column) -> Column:
@@ -95,6 +114,7 @@ def _plain(text: Column) -> Column:
 
 
 def _fits(plain: Column, mark: str) -> Column:
+    """For each cell, whether it is a number with this decimal mark; null where it is missing."""
     return pc.match_substring_regex(plain, _GRAMMAR[mark])
 
 
@@ -106,7 +126,8 @@ def _may_fit(cells: list[str | None], mark: str) -> bool:
 
 def _glance(text: Column) -> list[str | None]:
     """The first cells: more of them, the more that a full reading would cost."""
-    cells: list[str | None] = text.slice(0, _GLANCE + len(text) // 5000).to_pylist()
+    count = _GLANCE + len(text) // 5000
+    cells: list[str | None] = text.slice(0, count).to_pylist()
     return cells
 
 
@@ -114,7 +135,8 @@ def to_integers(text: Column) -> Column | None:
     """Whole numbers, if every cell is plain digits that a float would hold exactly."""
     if not all(cell is None or cell.removeprefix("-").isdecimal() for cell in _glance(text)):
         return None
-    if holds_any(text, b"xX") or (pc.max(pc.binary_length(text)).as_py() or 0) > 15:
+    # Arrow would read 0x1F as a number.
+    if holds_any(text, b"xX") or longest_bytes(text) > 15:
         return None
     with suppress(pa.ArrowInvalid):
         return text.cast(pa.int64())
@@ -125,6 +147,7 @@ def to_floats(text: Column, mark: str) -> Column | None:
     """Correctly rounded numbers, if every cell is one when `mark` is the decimal mark."""
     if not _may_fit(_glance(text), mark):
         return None
+    # Arrow reads plain numbers itself. These bytes show that some cell needs more care.
     if mark == "." and not holds_any(text, b",% '/AaNn#"):
         with suppress(pa.ArrowInvalid):
             return text.cast(pa.float64())
@@ -141,13 +164,23 @@ def to_floats(text: Column, mark: str) -> Column | None:
 
 
 def readings(text: Column, marks: str = ".,") -> dict[str, Column]:
-    """The column as numbers, under each decimal mark that fits it; "" if it shows no mark."""
-    if not holds_any(text, b".,\xef"):
+    """The column as numbers, under each decimal mark that fits it; "" if it shows no mark.
+
+    >>> found = readings(pa.array(["1,234", "56"]))
+    >>> found["."].to_pylist(), found[","].to_pylist()
+    ([1234.0, 56.0], [1.234, 56.0])
+    """
+    if not holds_any(text, b".,\xef"):  # The last begins the full-width marks.
         numbers = to_floats(text, ".")
         return {} if numbers is None else {"": numbers}
-    found = {mark: to_floats(text, mark) for mark in marks}
-    fitting = {mark: numbers for mark, numbers in found.items() if numbers is not None}
-    return {"": fitting["."]} if len(fitting) == 2 and fitting["."].equals(found[","]) else fitting
+    found = {}
+    for mark in marks:
+        numbers = to_floats(text, mark)
+        if numbers is not None:
+            found[mark] = numbers
+    if len(found) == 2 and found["."].equals(found[","]):
+        return {"": found["."]}
+    return found
 
 
 def as_quantity(text: Column, numbers: Column) -> Column:
@@ -156,12 +189,18 @@ def as_quantity(text: Column, numbers: Column) -> Column:
         return text
     numbers = whole_if_possible(numbers)
     if pa.types.is_integer(numbers.type):
-        is_padded = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
-        suspects = text.filter(is_padded)
+        has_several_digits = pc.greater(pc.binary_length(text), 1)
+        is_suspect = pc.and_(pc.starts_with(text, "0"), has_several_digits)
     else:
-        suspects = text.filter(np.abs(numbers.to_numpy(zero_copy_only=False)) >= EXACT_INTEGERS)
-    codes = len(suspects) and pc.any(pc.match_substring_regex(suspects, _CODE)).as_py()
-    return text if codes else numbers
+        is_suspect = np.abs(numbers.to_numpy(zero_copy_only=False)) >= EXACT_INTEGERS
+    suspects = text.filter(is_suspect)
+    if len(suspects) and _holds_codes(suspects):
+        return text
+    return numbers
+
+
+def _holds_codes(text: Column) -> bool:
+    return anywhere(pc.match_substring_regex(text, _CODE))
 
 
 def to_booleans(text: Column) -> Column | None:
@@ -170,9 +209,12 @@ def to_booleans(text: Column) -> Column | None:
     if glance - _MISSING - {"true", "false"}:
         return None
     lower = without_missing(pc.utf8_lower(text))
-    if not pc.all(pc.is_in(lower, pa.array(["true", "false", None], text.type))).as_py():
+    allowed = pa.array(["true", "false", None], text.type)
+    if not pc.all(pc.is_in(lower, allowed)).as_py():
         return None
-    return pc.equal(lower, "true") if lower.null_count < len(lower) else None
+    if lower.null_count == len(lower):
+        return None
+    return pc.equal(lower, "true")
 
 
 def flags_as_numbers(series: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -184,7 +226,7 @@ def flags_as_numbers(series: "pd.Series[Any]") -> "pd.Series[Any]":
     if pd.api.types.is_numeric_dtype(series):
         return series
     words = [word for word in ANSWERS if len(word) > 1 and word.isalpha()]
-    for part in (series.iloc[:_GLANCE], series):
+    for part in (series.iloc[:_GLANCE], series):  # The first cells rule most columns out.
         lower = without_missing(pc.utf8_lower(series_text(part)))
         found = pc.index_in(lower, pa.array(words, lower.type))
         if found.null_count > lower.null_count:
@@ -199,6 +241,10 @@ def flags_as_numbers(series: "pd.Series[Any]") -> "pd.Series[Any]":
 def parse_numbers(series: "pd.Series[Any]", decimal: str | None = None) -> "pd.Series[float]":
     """A column as floats, with NaN where it is empty; or an error that names the row at fault.
 
+    Args:
+        series: Numbers, or text that may have thousands marks, a currency sign or a % sign.
+        decimal: The decimal mark, "point" or "comma", if no number shows it.
+
     >>> parse_numbers(pd.Series(["0,5", "12 %", "NA"])).tolist()
     [0.5, 0.12, nan]
     """
@@ -208,15 +254,11 @@ def parse_numbers(series: "pd.Series[Any]", decimal: str | None = None) -> "pd.S
     marks = decimal_mark(decimal) or ".,"
     found = readings(text, marks)
     if len(found) > 1:
-        at = pc.index(pc.not_equal(found["."], found[","]), True).as_py()
-        raise InputError(
-            f"{place(series, at)} is '{text[at]}', which is {found['.'][at].as_py():g} with a "
-            f"decimal point and {found[','][at].as_py():g} with a decimal comma; "
-            f"say which with {argument('decimal', 'point')} or {argument('decimal', 'comma')}"
-        )
+        raise _mark_in_doubt(series, text, found)
     if not found:
         raise _not_a_number(series, text, marks)
-    values = next(iter(found.values())).to_numpy(zero_copy_only=False)
+    (numbers,) = found.values()
+    values = numbers.to_numpy(zero_copy_only=False)
     return pd.Series(values, series.index, name=series.name)
 
 
@@ -228,9 +270,7 @@ def numbers_or_labels(series: "pd.Series[Any]") -> "pd.Series[Any]":
     if not (pd.api.types.is_string_dtype(series.dtype) and len(series)):
         return series
     text = series_text(series)
-    sample = _plain(text.take(np.linspace(0, len(text) - 1, min(len(text), 1000), dtype=int)))
-    share = pc.mean(pc.or_(*(_fits(sample, mark) for mark in _GRAMMAR))).as_py() or 0
-    if share < 0.8 or pc.any(pc.match_substring_regex(text, _CODE)).as_py():
+    if _share_of_numbers(text) < 0.8 or _holds_codes(text):
         return series
     try:
         return parse_numbers(series)
@@ -244,14 +284,40 @@ def series_text(series: "pd.Series[Any]") -> Column:
     return tidy(as_text(from_series(series)))
 
 
+def _share_of_numbers(text: Column) -> float:
+    """The share of an even sample's filled cells that are numbers, with either decimal mark."""
+    count = len(text)
+    rows = np.linspace(0, count - 1, min(count, _SAMPLE), dtype=int)
+    sample = _plain(text.take(rows))
+    return float(pc.mean(_fits_either(sample)).as_py() or 0)
+
+
+def _fits_either(plain: Column) -> Column:
+    return pc.or_(_fits(plain, "."), _fits(plain, ","))
+
+
+def _mark_in_doubt(series: "pd.Series[Any]", text: Column, found: dict[str, Column]) -> InputError:
+    """The error for a column with two `readings`, shown at the first cell where they differ."""
+    at = first_place(pc.not_equal(found["."], found[","]), True)
+    with_point = found["."][at].as_py()
+    with_comma = found[","][at].as_py()
+    return InputError(
+        f"{place(series, at)} is '{text[at]}', which is {with_point:g} with a "
+        f"decimal point and {with_comma:g} with a decimal comma; "
+        f"say which with {argument('decimal', 'point')} or {argument('decimal', 'comma')}"
+    )
+
+
 def _not_a_number(series: "pd.Series[Any]", text: Column, marks: str) -> InputError:
+    """The error for the first cell that is no number under the mark that fits most cells."""
     plain = _plain(text)
-    fits = max((_fits(plain, mark) for mark in marks), key=lambda fit: pc.sum(fit).as_py() or 0)
-    at = pc.index(fits, False).as_py()
+    by_mark = [_fits(plain, mark) for mark in marks]
+    fits = max(by_mark, key=lambda fit: pc.sum(fit).as_py() or 0)
+    at = first_place(fits, False)
     value = text[at].as_py()
     if re.match(r"(p\s*)?[<>≤≥]", value, re.IGNORECASE):
         advice = "which is a bound; write the exact value, or the bound alone if that is safe"
-    elif any(_fits(plain.slice(at, 1), mark)[0].as_py() for mark in _GRAMMAR):
+    elif anywhere(_fits_either(plain.slice(at, 1))):
         advice = "but the column's decimal mark is the other one; use one mark throughout"
     elif at == 0 and pc.all(fits.slice(1)).as_py():
         advice = "which is not a number; correct it, or delete the row if it holds units"

@@ -33,7 +33,8 @@ def read_workbook(source: Source, sheet: str | None, header_row: int | None) -> 
             f"the file cannot be read as a workbook ({error}); save it again as .xlsx or CSV, "
             "with no password, and unpack it first if it is a zip archive"
         ) from None
-    cells = from_grid(grid, header_row, first=(chosen.start or (0, 0))[0] + 1)
+    rows_above, _ = chosen.start or (0, 0)  # The grid begins at the first cell that is used.
+    cells = from_grid(grid, header_row, first=rows_above + 1)
     cells.decimal = None
     return cells
 
@@ -46,6 +47,7 @@ def _named_sheet(book: CalamineWorkbook, sheet: str) -> CalamineSheet:
 
 
 def _only_table(book: CalamineWorkbook) -> CalamineSheet:
+    """The one visible sheet that holds a table. Sheets of notes are passed over."""
     sheets = [
         book.get_sheet_by_name(about.name, load_merged_cells=False)
         for about in book.sheets_metadata
@@ -64,6 +66,7 @@ def _only_table(book: CalamineWorkbook) -> CalamineSheet:
 
 def _holds_table(sheet: CalamineSheet) -> bool:
     """A sheet of notes has hardly any numbers."""
-    below = list(filter(None, map(filled, sheet.to_python(nrows=HEAD_ROWS))))[1:]
+    head = map(filled, sheet.to_python(nrows=HEAD_ROWS))
+    below = [row for row in head if row][1:]
     with_numbers = sum(any(map(is_number, row)) for row in below)
     return with_numbers > 1 or with_numbers == len(below) == 1

@@ -61,7 +61,7 @@ def write_table(frame: pd.DataFrame, path: "str | os.PathLike[str]") -> None:
     writer = check_output(path)
     with atomic_path(path) as draft, draft.open("wb") as file:
         if Path(path).suffix.lower() == ".gz":
-            with gzip.GzipFile("", "wb", 3, file, mtime=0) as packed:
+            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed:
                 writer(frame, packed)  # type: ignore[arg-type]
         else:
             writer(frame, file)
@@ -70,7 +70,8 @@ def write_table(frame: pd.DataFrame, path: "str | os.PathLike[str]") -> None:
 def check_output(path: "str | os.PathLike[str]") -> Writer:
     """The writer for a path. Call it before long work, to fail early on a wrong name."""
     target = Path(path).expanduser()
-    writer = _WRITERS.get(Path(target.name.lower().removesuffix(".gz")).suffix)
+    unpacked_name = target.name.lower().removesuffix(".gz")
+    writer = _WRITERS.get(Path(unpacked_name).suffix)
     if writer is None:
         raise InputError(f"'{path}' has no known format; end its name with {', '.join(_WRITERS)}")
     _check_place(target)
@@ -79,7 +80,11 @@ def check_output(path: "str | os.PathLike[str]") -> Writer:
 
 @contextmanager
 def atomic_path(path: "str | os.PathLike[str]") -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only if the block succeeds."""
+    """A path to write to, which takes the place of `path` only if the block succeeds.
+
+    The draft is in the same folder, so that it can be renamed in one step, and it gets the
+    permissions of the file that it replaces.
+    """
     target = Path(path).expanduser()
     _check_place(target)
     if target.exists() and not target.is_file():
@@ -109,29 +114,33 @@ def _check_place(target: Path) -> None:
         raise InputError(f"there is no folder '{target.parent}' to write '{target.name}' in")
 
 
-def to_arrow(frame: pd.DataFrame) -> Any:
+def to_arrow(frame: pd.DataFrame) -> pa.Table:
     """The columns as an Arrow table."""
     columns = [from_series(series) for _, series in frame.items()]
     return pa.table(columns, names=[str(name) for name in frame.columns])
 
 
-def _batches(frame: pd.DataFrame) -> Iterator[Any]:
+def _batches(frame: pd.DataFrame) -> Iterator[pa.Table]:
     """Arrow tables of some thousand rows, with times as text."""
     units = {
         at: _coarsest_unit(series)
         for at, (_, series) in enumerate(frame.items())
         if pd.api.types.is_datetime64_any_dtype(series)
     }
-    rows = max(1, min(_BATCH, 10 * _BATCH // max(1, frame.shape[1])))
+    width = max(10, frame.shape[1])  # A wider table goes in shorter batches.
+    rows = max(1, 10 * _BATCH // width)
     for start in range(0, len(frame), rows):
         table = to_arrow(frame.iloc[start : start + rows])
         for at, unit in units.items():
-            table = table.set_column(at, table.column_names[at], _iso(table.column(at), unit))
+            text = _iso(table.column(at), unit)
+            table = table.set_column(at, table.column_names[at], text)
         yield table
 
 
 def _write_delimited(frame: pd.DataFrame, file: IO[bytes], separator: str = ",") -> None:
-    header = pa.table([[str(name)] for name in frame.columns], names=[""] * frame.shape[1])
+    """CSV or TSV. The header is written as a row of data, so that it is quoted and guarded too."""
+    headings = [[str(name)] for name in frame.columns]
+    header = pa.table(headings, names=[""] * len(headings))
     tables = chain([header], _batches(frame))
     # Arrow spells numbers without the GIL, so a few batches are done side by side.
     with ThreadPoolExecutor(_THREADS) as pool:
@@ -139,7 +148,8 @@ def _write_delimited(frame: pd.DataFrame, file: IO[bytes], separator: str = ",")
             file.writelines(pool.map(partial(_csv_lines, separator=separator), some))
 
 
-def _csv_lines(table: Any, separator: str) -> Any:
+def _csv_lines(table: pa.Table, separator: str) -> pa.Buffer:
+    """A batch as text. Arrow quotes all text or none, so it is told to only if a cell needs it."""
     columns = [_for_csv(column) for column in table.columns]
     special = f'"\r\n{separator}'.encode()
     quoted = any(is_text(column) and holds_any(column, special) for column in columns)
@@ -152,7 +162,11 @@ def _csv_lines(table: Any, separator: str) -> Any:
 
 
 def _for_csv(column: Column) -> Column:
-    if not is_text(column) or not holds_any(pc.utf8_slice_codeunits(column, 0, 1), b"'=+-@\t\r"):
+    """Put an apostrophe before text that a spreadsheet would run. Our reader takes it off again."""
+    if not is_text(column):
+        return column
+    initials = pc.utf8_slice_codeunits(column, 0, 1)
+    if not holds_any(initials, b"'=+-@\t\r"):
         return column
     formula = pc.match_substring_regex(column, _FORMULA)
     formula = pc.and_not(formula, pc.match_substring_regex(column, _HARMLESS))
@@ -162,17 +176,28 @@ def _for_csv(column: Column) -> Column:
 def _coarsest_unit(series: "pd.Series[Any]") -> str:
     """The unit that shows every time in full: days, seconds or the column's own."""
     times = np.asarray(series.dropna().values)  # in UTC if they have a zone
-    exact = (unit for unit in ("D", "s") if (times.astype(f"datetime64[{unit}]") == times).all())
-    return next(exact, np.datetime_data(times.dtype)[0])
+    for unit in ("D", "s"):
+        if (times.astype(f"datetime64[{unit}]") == times).all():
+            return unit
+    own_unit, _ = np.datetime_data(times.dtype)
+    return own_unit
 
 
 def _iso(times: Column, unit: str) -> Column:
     """Times as ISO 8601 text, in UTC if they have a zone."""
-    naive = times.cast(pa.timestamp("s" if unit == "D" else unit))
     if unit == "D":
-        return naive.cast(pa.date32()).cast(pa.string())
-    text = pc.binary_replace_slice(naive.cast(pa.string()), 10, 11, "T")
-    return pc.binary_join_element_wise(text, "Z", "") if times.type.tz else text
+        days = times.cast(pa.timestamp("s")).cast(pa.date32())
+        return days.cast(pa.string())
+    spaced = times.cast(pa.timestamp(unit)).cast(pa.string())
+    text = pc.binary_replace_slice(spaced, start=10, stop=11, replacement="T")
+    if times.type.tz:
+        return _run_together(text, "Z")
+    return text
+
+
+def _run_together(*parts: Column | str) -> Column:
+    """Row by row, columns of text and fixed strings joined with nothing between them."""
+    return pc.binary_join_element_wise(*parts, "")
 
 
 def _json_objects(frame: pd.DataFrame, ending: str) -> Iterator[bytes]:
@@ -180,12 +205,16 @@ def _json_objects(frame: pd.DataFrame, ending: str) -> Iterator[bytes]:
     keys = [orjson.dumps(str(name)).decode() for name in frame.columns]
     for table in _batches(frame):
         parts = []
-        for at, (key, column) in enumerate(zip(keys, table.columns, strict=True)):
-            parts += [f"{',' if at else '{'}{key}:", _json_values(column).fill_null("null")]
-        yield from text_bytes(pc.binary_join_element_wise(*parts, "}" + ending, ""))
+        opening = "{"
+        for key, column in zip(keys, table.columns, strict=True):
+            parts.append(f"{opening}{key}:")
+            parts.append(_json_values(column).fill_null("null"))
+            opening = ","
+        yield from text_bytes(_run_together(*parts, "}" + ending))
 
 
 def _json_values(column: Column) -> Column:
+    """Each cell as JSON text; null where it is missing or infinite."""
     if pa.types.is_duration(column.type):  # In seconds, as in the commands' and service's answers.
         microseconds = column.cast(pa.duration("us"), safe=False).cast(pa.int64())
         column = pc.divide(microseconds.cast(pa.float64(), safe=False), 1e6)
@@ -195,7 +224,7 @@ def _json_values(column: Column) -> Column:
         return column.cast(pa.string())
     text = as_text(column).cast(pa.string())
     if not any(piece.translate(None, _UNESCAPED) for piece in text_bytes(text)):
-        return pc.binary_join_element_wise('"', text, '"', "")
+        return _run_together('"', text, '"')
     return pa.array([orjson.dumps(value) for value in text.to_pylist()], pa.string())
 
 
@@ -207,8 +236,11 @@ def write_json_lines(frame: pd.DataFrame, file: IO[bytes]) -> None:
 def write_json_array(frame: pd.DataFrame, file: IO[bytes]) -> None:
     """One array of objects."""
     file.write(b"[")
-    for at, piece in enumerate(_json_objects(frame, ",")):
-        file.write((b"," if at else b"") + piece[:-1])
+    comma = b""
+    for piece in _json_objects(frame, ","):
+        # Each piece's last comma is held back until another piece follows.
+        file.write(comma + piece[:-1])
+        comma = b","
     file.write(b"]")
 
 
