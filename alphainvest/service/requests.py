@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MAX_PAGE = 1000
 
 _NAME = {"type": "string", "minLength": 1, "maxLength": values.MAX_NAME_CHARACTERS}
-_CELLS = {"type": ["string", "number", "boolean", "null"]}
+_CELLS = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "null")]}
 
 Name = Annotated[Any, WithJsonSchema(_NAME)]
 PValue = Annotated[float, WithJsonSchema({"type": "number", "minimum": 0, "maximum": 1})]
@@ -22,7 +22,9 @@ Amount = Annotated[float, WithJsonSchema({"type": "number", "minimum": 0})]
 Count = Annotated[int, WithJsonSchema({"type": "integer", "minimum": 0})]
 Context = Annotated[
     dict[str, Any] | None,
-    WithJsonSchema({"type": ["object", "null"], "additionalProperties": _CELLS}),
+    WithJsonSchema(
+        {"anyOf": [{"type": "object", "additionalProperties": _CELLS}, {"type": "null"}]}
+    ),
     Field(description="Facts known before the outcome."),
 ]
 Arm = Annotated[

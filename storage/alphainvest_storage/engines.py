@@ -47,14 +47,22 @@ def _sqlite(url: sa.URL, timeout: float) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: Any, record: Any) -> None:
         record.info[OUR_SQLITE] = connection
-        if url.query.get("mode") != "ro":
-            connection.execute("PRAGMA journal_mode = WAL")
-        wal.take_over_checkpoints(connection)
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA fullfsync = ON")  # macOS does not flush the drive without it
-        connection.execute("PRAGMA cache_size = -32000")
+        try:
+            _make_durable(connection, writable=url.query.get("mode") != "ro")
+        except BaseException:
+            connection.close()  # or it would keep a lock on the file until it is collected
+            raise
 
     return engine
+
+
+def _make_durable(connection: Any, writable: bool) -> None:
+    if writable:
+        connection.execute("PRAGMA journal_mode = WAL")
+    wal.take_over_checkpoints(connection)
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # macOS does not flush the drive without it
+    connection.execute("PRAGMA cache_size = -32000")
 
 
 def _postgresql(url: sa.URL, timeout: float) -> sa.Engine:

@@ -14,7 +14,7 @@ from alphainvest_storage.failures import NOTHING_TO_JOIN, TRANSACTION_IS_OPEN
 @contextmanager
 def transaction(engine: sa.Engine, writes: bool) -> Iterator[sa.Connection]:
     """A transaction of our own. One that writes holds the database's lock from its start."""
-    with engine.connect() as connection:
+    with engine.connect() as connection, wal.closed_if_no_index(connection):
         driver: Any = connection.connection.driver_connection
         if writes and driver.in_transaction and not is_always_open(driver):
             raise InputError(TRANSACTION_IS_OPEN)

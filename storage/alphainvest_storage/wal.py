@@ -118,10 +118,25 @@ def _size(file: Path) -> int:
 
 def cannot_open_log(error: Exception) -> bool:
     """Whether SQLite failed to make its files beside the database, for want of room or rights."""
-    name = getattr(getattr(error, "orig", error), "sqlite_errorname", "")
+    name = _error_name(error)
     return name.startswith(
         ("SQLITE_IOERR_SHM", "SQLITE_FULL", "SQLITE_CANTOPEN", "SQLITE_READONLY")
     )
+
+
+@contextmanager
+def closed_if_no_index(connection: sa.Connection) -> Iterator[None]:
+    """Close a connection that cannot index the log: in its pool it would keep the file locked."""
+    try:
+        yield
+    except Exception as error:
+        if _error_name(error).startswith("SQLITE_IOERR_SHM"):
+            connection.invalidate()
+        raise
+
+
+def _error_name(error: Exception) -> str:
+    return getattr(getattr(error, "orig", error), "sqlite_errorname", "")
 
 
 def read_without_index(file: Path, work: Callable[[sa.Connection], T]) -> T:

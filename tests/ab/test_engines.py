@@ -5,7 +5,6 @@ import json
 import sqlite3
 from contextlib import closing
 
-import dask.dataframe as dd
 import duckdb
 import ibis
 import narwhals as nw
@@ -17,6 +16,7 @@ from distributed import Client
 
 from alphainvest import InputError, ab
 from alphainvest.ab import in_engine, scanning
+from alphainvest.pandas_versions import TEXT
 from tests.ab.simulated import users
 
 rng = np.random.default_rng(0)
@@ -46,6 +46,8 @@ def lazy(request):
         yield lambda frame: database.create_table(next(NAMES), frame, temp=True)
         database.disconnect()
     elif request.param == "dask":
+        import dask.dataframe as dd  # it cannot be imported on pandas 1
+
         request.getfixturevalue("cluster")
         yield lambda frame: dd.from_pandas(frame, npartitions=3)
     else:
@@ -103,7 +105,7 @@ def test_bad_rows_are_found_and_stop_no_other_experiment(lazy):
         "fine": [cart[1:], cart[:1].assign(variant=cart.variant.str.upper())],
     }
     parts = [part.assign(experiment=name) for name, parts in tables.items() for part in parts]
-    results = ab.analyse(lazy(pd.concat(parts, ignore_index=True).astype({"variant": "str"})))
+    results = ab.analyse(lazy(pd.concat(parts, ignore_index=True).astype({"variant": TEXT})))
     assert results.problems.keys() == set(list(tables)[:4])
     assert all(name in problem for name, problem in results.problems.items())
     assert results.table.status.tolist() == ["running", "finished"]

@@ -18,7 +18,7 @@ TINY = 1e-9
 @functools.cache
 def reference(name):
     (path,) = (Path(__file__).parent / "reference").glob(f"{name}.csv*")
-    return pd.read_csv(path, dtype=str).map(float)
+    return pd.read_csv(path, dtype=str).apply(lambda column: column.map(float))
 
 
 COLUMNS = [name.removesuffix("_level") for name in reference("edge") if name.endswith("_level")]

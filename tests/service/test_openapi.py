@@ -1,8 +1,10 @@
 """Requests generated from the OpenAPI document get answers that the document describes."""
 
 import itertools
+from importlib.metadata import version
 from urllib.parse import quote
 
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -23,6 +25,9 @@ CHECKS = [
 ]
 
 
+@pytest.mark.skipif(
+    version("schemathesis") < "4", reason="beside an old FastAPI it cannot read OpenAPI 3.1"
+)
 def test_generated_requests(server, name):
     Remote(server, name).send("start", id="0")
     served = server.client.get("/openapi.json").json()

@@ -85,8 +85,9 @@ def fill(disk):
         (disk / "filler").write_bytes(bytes(2**22))
 
 
+@pytest.mark.parametrize("reach", [str, sa.create_engine])
 @pytest.mark.parametrize("closed", [True, False])
-def test_a_full_disk_is_read_and_exported_and_takes_decisions_once_freed(small_disk, closed):
+def test_a_full_disk_is_read_and_exported_and_takes_decisions_once_freed(small_disk, closed, reach):
     source, file = small_disk.parent / "a.db", small_disk / "a.db"
     with ai.open_stream("s", source, "lord++") as stream:
         stream.test_many(simulated(50))
@@ -96,10 +97,10 @@ def test_a_full_disk_is_read_and_exported_and_takes_decisions_once_freed(small_d
             if not each.name.endswith("shm"):
                 shutil.copy(each, small_disk)
     fill(small_disk)
-    with ai.open_stream("s", file) as stream:
+    with ai.open_stream("s", reach(f"sqlite:///{file}")) as stream:
         assert stream.status().tests == len(stream.history()) == 50
         stream.export(export := small_disk.parent / "s.jsonl")
-        with pytest.raises(ai.StorageError, match="full"):
+        with pytest.raises(ai.StorageError, match="disk"):
             stream.test("a", 0)
         with pytest.raises(OSError, match="No space"):
             stream.export(small_disk / "s.jsonl")
