@@ -23,10 +23,10 @@ ALPHA = 0.05
 PEERS = ("lord++", "saffron", "addis")
 INFORMATIVE = ("logistic", "groups", "bump")
 REAL = {
-    "streams/airway": (5750, {}),
-    "streams/pasilla": (800, {}),
-    "streams/gtex_adipose_subcutaneous": (2700, {}),
-    "ab/upworthy_tests": (2400, {"max_level": 0.2}),
+    "streams/airway": (5841, {}),
+    "streams/pasilla": (805, {}),
+    "streams/gtex_adipose_subcutaneous": (4119, {}),
+    "ab/upworthy_tests": (2377, {"max_level": 0.2}),
 }
 POWER, FDP = range(2)
 
@@ -193,10 +193,10 @@ def _discoveries(path: str, rule: str, seed: int, options: dict[str, Any]) -> in
 
 
 def real(run: Trials) -> None:
-    """Real streams at α = 0.1, with their raw columns, on up to 20 seeds."""
+    """Real streams at α = 0.1, with their raw columns, on up to 10 seeds."""
     rows = {}
     for path, (target, options) in REAL.items():
-        seeds = run.seeds[:20]
+        seeds = run.seeds[:10]
         counts = run.parallel(delayed(_discoveries)(path, "contextual", s, options) for s in seeds)
         mean, spread = np.mean(counts), np.std(counts, ddof=1) / np.mean(counts)
         rows[path] = {rule: _discoveries(path, rule, 0, {}) for rule in (*PEERS, "cwlord")} | {

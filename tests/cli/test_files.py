@@ -130,6 +130,16 @@ def test_a_history_file_starts_the_learner(cli, history):
     assert levels(cli(*command, "-o", "history=earlier.csv")) != levels(cli(*command))
 
 
+def test_a_history_file_means_the_same_for_one_test_and_for_a_file(cli):
+    pd.read_csv(EXAMPLE)[500:].to_csv("earlier.csv", index=False)
+    pd.DataFrame({"id": ["a"], "p_value": 0.5, "team": "search"}).to_csv("one.csv", index=False)
+    option = ("-o", "history=earlier.csv", "--json")
+    single = answer(cli("test", "s", "a", "0.5", "-c", "team=search", *option))
+    answer(cli("feed", "t", "one.csv", "--context", "team", *option))
+    assert answer(cli("history", "t", "--json"))[0]["level"] == single["level"]
+    assert answer(cli("test", "s", "b", "0.5", *option))["position"] == 2
+
+
 def test_a_grown_file_is_fed_again_from_any_format(cli, history):
     history.loc[100, "users"] = None
     history[:80].astype({"users": int}).to_excel("h.xlsx", index=False)
