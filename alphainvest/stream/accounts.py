@@ -1,4 +1,9 @@
-"""A stream's accounts, and what each event does to them. Deciding and verifying both come here."""
+"""A stream's accounts, and what each event does to them.
+
+Deciding and verifying both come here, so the two cannot disagree about the rule. The log has many
+kinds of event, and a rule knows only four: a whole test, a start, a finish and an abandonment.
+This module translates operations into those, and the rule's arrays back into columns for the log.
+"""
 
 import hashlib
 from collections import Counter
@@ -35,6 +40,7 @@ from alphainvest.stream.events import (
     STARTING,
     TEST,
     USAGE,
+    Detail,
     Tally,
     load,
     on_side,
@@ -58,7 +64,7 @@ _NO_CONTEXT = Context.blank(0)
 
 
 def to_bytes(numbers: Floats) -> bytes:
-    """An array as the ledger keeps it."""
+    """An array as the ledger keeps it: little-endian doubles, whichever machine writes them."""
     return numbers.astype(_STORED_FLOAT, copy=False).tobytes()
 
 
@@ -68,7 +74,10 @@ def from_bytes(stored: bytes | None) -> Floats:
 
 
 def terms_of(opening: Event, rule: Rule) -> Floats:
-    """A test's terms. Those that its version of the rule lacked have their defaults."""
+    """A test's terms: the numbers, such as a weight, that went into its level beside the wealth.
+
+    A test that started under an earlier version of the rule has fewer. The rest get their defaults.
+    """
     stored = from_bytes(opening.data)
     if len(stored) == len(rule.terms):
         return stored
@@ -105,7 +114,7 @@ class Accounts:
         """The free wealth of the main account."""
         return float(self.state[0])
 
-    def note(self, kind: str, step: int, detail: Mapping[str, Any], data: bytes | None) -> None:
+    def note(self, kind: str, step: int, detail: Detail, data: bytes | None) -> None:
         """Take account of an event that is about no test, such as a grant or a new model.
 
         The arguments are the event's fields. Kinds that add up to nothing are passed over.
@@ -248,7 +257,8 @@ class Accounts:
             return
         tally.tests += started
         tally.discoveries += sum(outcomes.rejected)
-        tally.running += count[START] - count[FINISH] - count[ABANDON]
+        stopped = count[FINISH] + count[ABANDON]
+        tally.running += count[START] - stopped
         tally.held += count[HOLD] - count[RELEASE]
         tally.abandoned += count[ABANDON]
         is_ending = map(ENDING.__contains__, operations.kind)
@@ -278,6 +288,7 @@ def _batch(
     count = len(ids)
     row_of = dict(zip(ids, range(count), strict=True))
     rows = [row_of.get(test, -1) for test in operations.id]
+    # The rule takes an event as one number, made of its test's row and its kind.
     events = [
         row * rule_events.KINDS + _FOR_THE_RULE[kind]
         for row, kind in zip(rows, operations.kind, strict=True)
@@ -304,7 +315,8 @@ def _batch(
         context = operations.source.context(source_rows)
         if carried:
             context = Context.concat([contexts_of(carried), context])
-    batch = EventBatch(np.array(events, np.int64), tests, context, len(carried))
+    codes = np.array(events, np.int64)
+    batch = EventBatch(codes, tests, context, len(carried))
     # A model learns from the batch only if both its cutoff and its first test start here.
     if learns and starting > 1:
         batch = _with_dependence(batch, operations, carried, rows)
@@ -328,7 +340,12 @@ def _with_dependence(
 
 
 def _values(rule: Rule, operations: Operations, rows: list[int], count: int) -> Floats:
-    """What each test compares with its level."""
+    """What each test compares with its level: its p-value, or what the rule makes of its e-value.
+
+    Args:
+        rows: Each operation's row in the batch.
+        count: How many rows the batch has. Those of tests with no result yet get NaN.
+    """
     p_values: list[float | None] = [None] * count
     e_values: list[float | None] = [None] * count
     results = zip(operations.kind, rows, operations.p_value, operations.e_value, strict=True)
@@ -342,7 +359,7 @@ def _values(rule: Rule, operations: Operations, rows: list[int], count: int) -> 
     return rule.values(p_column, np.array(e_values, float))
 
 
-def _inputs(rule: Rule, details: list[Mapping[str, Any]]) -> dict[str, Floats]:
+def _inputs(rule: Rule, details: list[Detail]) -> dict[str, Floats]:
     """A column for each term that callers give, such as a weight; NaN where a test has none."""
     if not any(details):
         return {}
@@ -373,22 +390,31 @@ def _outcomes(
     if HOLD in kinds:
         # The rule has not judged a test that is still held.
         rejected = list(map(rejects, tests.value.tolist(), level))
-    terms = to_bytes(tests.terms)
-    width = tests.terms.shape[1] * _STORED_FLOAT.itemsize
     events_run = accumulate(kind in _FOR_THE_RULE for kind in kinds)
-    stored_terms: list[bytes | None] = [None] * len(kinds)
-    if width:
-        for index, kind in enumerate(kinds):
-            if kind in STARTING:
-                offset = rows[index] * width
-                stored_terms[index] = terms[offset : offset + width]
+    pairs = zip(kinds, rows, strict=True)
+    discoveries = [kind in DECIDING and rejected[row] for kind, row in pairs]
     return Outcomes(
         position=[position[row] for row in rows],
         level=[level[row] for row in rows],
         stake=[stake[row] for row in rows],
-        rejected=[
-            kind in DECIDING and rejected[row] for kind, row in zip(kinds, rows, strict=True)
-        ],
+        rejected=discoveries,
         wealth=[wealth[count] + 0.0 for count in events_run],
-        terms=stored_terms,
+        terms=_stored_terms(kinds, rows, tests),
     )
+
+
+def _stored_terms(kinds: list[str], rows: list[int], tests: Tests) -> list[bytes | None]:
+    """For each start, its test's terms as bytes; None for the other operations.
+
+    All terms are turned into bytes at once and then cut up, which is quicker than row by row.
+    """
+    stored: list[bytes | None] = [None] * len(kinds)
+    width = tests.terms.shape[1] * _STORED_FLOAT.itemsize
+    if not width:
+        return stored
+    terms = to_bytes(tests.terms)
+    for index, kind in enumerate(kinds):
+        if kind in STARTING:
+            offset = rows[index] * width
+            stored[index] = terms[offset : offset + width]
+    return stored

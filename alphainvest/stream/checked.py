@@ -14,7 +14,17 @@ from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs import values
 from alphainvest.inputs.sortedness import MIN_ROWS
 from alphainvest.records import Evidence, EvidenceGroup, Look, Ticket
-from alphainvest.stream.events import ABANDON, FINISH, HOLD, INVALID, LOOK, START, TEST, load
+from alphainvest.stream.events import (
+    ABANDON,
+    FINISH,
+    HOLD,
+    INVALID,
+    LOOK,
+    START,
+    TEST,
+    Detail,
+    load,
+)
 from alphainvest.stream.operations import NOTHING, Operation, bounded_json, check_valid
 from alphainvest.wording import shown
 
@@ -150,7 +160,8 @@ def whole_group(
     ends = []
     for member in tests:
         if member.kind == TEST:
-            declared = {name: member.detail[name] for name in weights if name in member.detail}
+            detail = member.detail
+            declared = {name: detail[name] for name in weights if name in detail}
             starts.append(member._replace(kind=START, detail=declared, joined=True))
             member = member._replace(kind=FINISH)
         ends.append(member)
@@ -213,6 +224,7 @@ def _named(members: object) -> list[tuple[object, object]]:
 
 
 def _check_distinct(operations: list[Operation]) -> None:
+    """Refuse an id that a group has twice. Ids that differ only in spelling are the same by now."""
     seen = set()
     for operation in operations:
         if operation.id in seen:
@@ -220,13 +232,13 @@ def _check_distinct(operations: list[Operation]) -> None:
         seen.add(operation.id)
 
 
-def _reason(reason: object) -> Mapping[str, Any]:
+def _reason(reason: object) -> Detail:
     if reason is None:
         return NOTHING
     return {"reason": values.check_text(str(reason), "reason")}
 
 
-def _look(look: Look | None) -> Mapping[str, Any]:
+def _look(look: Look | None) -> Detail:
     """What an event keeps of a sequential test's look, to recognise it if it is sent again."""
     if look is None:
         return NOTHING

@@ -1,4 +1,17 @@
-"""What the log's rows mean: the kinds of event, what they add up to, and the answers they give."""
+"""What the log's rows mean: the kinds of event, what they add up to, and the answers they give.
+
+A test's life is one of these, and a decision may be followed by a `RETRACT`:
+
+    TEST                        decided at once
+    START, LOOK..., FINISH      decided later, with any number of looks
+    START, LOOK..., ABANDON     given up, and its stake lost
+    START, CANCEL               never launched, and its stake returned
+    HOLD, RELEASE               decided at once, but heard by the rule later
+    INVALID                     never given a level
+
+Its first event is its *opening*, and the one at which the rule hears its outcome is its *ending*.
+An event that is about no test is a *note*.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +30,9 @@ from alphainvest_storage.schema import (
     OpenTest,
     Spelling,
 )
+
+Detail = Mapping[str, Any]
+"""What an event keeps as JSON beside its columns, such as a weight, a reason or an effect."""
 
 # Events about a test. TEST is a start and a finish at once.
 TEST = "test"
@@ -145,17 +161,20 @@ def on_side(event: Event) -> bool:
     return event.position is not None and event.position < 0
 
 
-def was_peeked(detail: Mapping[str, Any]) -> bool:
-    """Whether an event's detail shows that its test could stop on its own data."""
+def was_peeked(detail: Detail) -> bool:
+    """Whether an event's detail shows that its test could stop on its own data.
+
+    A look has the look itself. An ending, or a table's row, has only the mark.
+    """
     return "look" in detail or "peeked" in detail
 
 
-def was_lagged(detail: Mapping[str, Any]) -> bool:
+def was_lagged(detail: Detail) -> bool:
     """Whether an event's detail shows that its test depends on the ones before it."""
     return bool(detail.get("lag")) or "lagged" in detail
 
 
-def shows_dependence(detail: Mapping[str, Any]) -> bool:
+def shows_dependence(detail: Detail) -> bool:
     """Whether an event makes its test one that frees the learner of its mask."""
     return was_peeked(detail) or was_lagged(detail)
 
@@ -217,11 +236,13 @@ def old_spellings(events: Iterable[Event]) -> set[Spelling]:
     Format 1 stored an id as it was given, and today it is normalised first. These entries let a
     retry find the test that it repeats.
     """
-    return {
-        Spelling(plain, event.seq)
-        for event in events
-        if event.step == FIRST_STEP and (plain := normal_name(event.test_id)) != event.test_id
-    }
+    spellings = set()
+    for event in events:
+        if event.step == FIRST_STEP:
+            plain = normal_name(event.test_id)
+            if plain != event.test_id:
+                spellings.add(Spelling(plain, event.seq))
+    return spellings
 
 
 def ticket(event: Event) -> Ticket:

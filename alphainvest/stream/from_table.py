@@ -1,7 +1,7 @@
 """A checked table of tests as operations, and their answers as a frame."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,17 @@ from alphainvest.inputs.table import TestTable
 from alphainvest.inputs.values import WEIGHTS
 from alphainvest.rules import events as rule_events
 from alphainvest.rules.events import KINDS, Floats
-from alphainvest.stream.events import ABANDON, DECIDING, FINISH, HOLD, INVALID, START, STATUS, TEST
+from alphainvest.stream.events import (
+    ABANDON,
+    DECIDING,
+    FINISH,
+    HOLD,
+    INVALID,
+    START,
+    STATUS,
+    TEST,
+    Detail,
+)
 from alphainvest.stream.operations import (
     NOTHING,
     Operations,
@@ -30,6 +40,19 @@ from alphainvest_storage.schema import Event
 _KIND_OF_EVENT = np.empty(KINDS, object)
 _KIND_OF_EVENT[[rule_events.TEST, rule_events.START]] = TEST, START
 _KIND_OF_EVENT[[rule_events.FINISH, rule_events.ABANDON]] = FINISH, ABANDON
+
+
+class _Schedule(NamedTuple):
+    """What happens to a table's rows, with an entry for each operation in turn.
+
+    Attributes:
+        rows: Its row of the table.
+        joined: Whether it starts together with the one before it.
+    """
+
+    rows: NDArray[np.int64]
+    kinds: list[str]
+    joined: list[bool]
 
 
 def table_operations(table: TestTable) -> Operations:
@@ -70,8 +93,8 @@ def table_operations(table: TestTable) -> Operations:
     )
 
 
-def _schedule(table: TestTable) -> tuple[NDArray[np.int64], list[str], list[bool]]:
-    """For each operation in turn: its row, its kind, and whether it starts with the one before."""
+def _schedule(table: TestTable) -> _Schedule:
+    """Put starts and endings in the order that the table's times, groups or lags give."""
     # Lags between whole tests outlast the call, so the stream holds those outcomes itself.
     if holds_outcomes(table):
         order = table.order
@@ -82,13 +105,15 @@ def _schedule(table: TestTable) -> tuple[NDArray[np.int64], list[str], list[bool
     tests = order.events // KINDS
     row_of_test = np.arange(len(table))[order.rows]
     rows = row_of_test[tests]
-    joined = [False] * len(rows) if order.joined is None else order.joined[tests].tolist()
+    joined = [False] * len(rows)
+    if order.joined is not None:
+        joined = order.joined[tests].tolist()
     if table.status is not None:
         invalid = np.flatnonzero(table.status == table_names.INVALID)
         rows = np.concatenate([rows, invalid])
         kinds += [INVALID] * len(invalid)
         joined += [False] * len(invalid)
-    return rows, kinds, joined
+    return _Schedule(rows, kinds, joined)
 
 
 def last_answers(operations: Operations, answers: list[Event], snapshot: Snapshot) -> list[Event]:
@@ -133,6 +158,10 @@ class _TableSource(Source):
         return self._table.context().take(np.array(rows, np.int64))
 
     def findings(self, operations: Operations, outcomes: Outcomes) -> Mapping[int, Any]:
+        """Each decided row's effect and interval, and a reason if its level was out of reach.
+
+        A discrete test has a smallest possible p-value, which may lie above its level.
+        """
         evidence = self._table.evidence
         smallest = self._table.numbers("smallest_p_value")
         if evidence is None and smallest is None:
@@ -150,6 +179,7 @@ class _TableSource(Source):
         return details
 
     def check_new(self, rows: list[int]) -> None:
+        """A guard's objection to the table counts only now that some of its tests are new."""
         if self._table.objection:
             raise self._table.objection
 
@@ -161,21 +191,26 @@ def _cells(values: Floats) -> list[Any]:
     return cells
 
 
-def _details(table: TestTable) -> list[Mapping[str, Any]]:
+def _details(table: TestTable) -> list[Detail]:
     """What each row declares beside its result: weights, a lag, and marks."""
     columns = {}
     for name in WEIGHTS:
-        if (weights := table.numbers(name)) is not None:
+        weights = table.numbers(name)
+        if weights is not None:
             columns[name] = _cells(weights)
-    if (lags := table.numbers("lag")) is not None:
+    lags = table.numbers("lag")
+    if lags is not None:
         finite = np.nan_to_num(np.minimum(lags, 2**53))  # an empty cell is a lag of 0
         columns["lag"] = finite.astype(np.int64).tolist()
     for name in table_names.MARKS:
-        if (marked := table.marked(name)).any():
+        marked = table.marked(name)
+        if marked.any():
             columns[name] = [mark or None for mark in marked.tolist()]
     if not columns:
         return [NOTHING] * len(table)
-    return [
-        {name: cell for name, cell in zip(columns, cells, strict=True) if cell is not None}
-        for cells in zip(*columns.values(), strict=True)
-    ]
+    details: list[dict[str, Any]] = [{} for _ in range(len(table))]
+    for name, cells in columns.items():
+        for detail, cell in zip(details, cells, strict=True):
+            if cell is not None:
+                detail[name] = cell
+    return list(details)

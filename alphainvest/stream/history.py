@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from alphainvest.context.table import Record
 from alphainvest.inputs.names import CONTEXT_PREFIX, OWN_COLUMNS
 from alphainvest.inputs.values import MAX_CONTEXT_KEYS, WEIGHTS
 from alphainvest.pandas_versions import TEXT
 from alphainvest.stream import search
 from alphainvest.stream.events import (
     HOLD,
+    LOOK,
     RELEASE,
     START,
     STATUS,
@@ -31,7 +33,8 @@ from alphainvest_storage.schema import FIRST_STEP, Event
 _STRETCH = 100
 """How many events `latest` reads at a time."""
 _MOST_STRETCHES = 50
-_SETTLING = {kind for kind, status in STATUS.items() if status != "running"} - {RELEASE}
+_SETTLING = frozenset(STATUS) - {START, LOOK, RELEASE}
+"""The events at which a user sees a test end. A held test does so before its release."""
 # The lag is left out. A replay would take it for an order, and the times already hold that.
 _DETAILS = (
     *WEIGHTS,
@@ -46,8 +49,8 @@ _RARE = 0.01
 def frame(pages: Iterable[Sequence[StoredTest]]) -> pd.DataFrame:
     """A row for each test of some pages: its own columns, and then its context.
 
-    Only a page's columns are kept, not its events, so a long history takes little more memory than
-    its frame. `attrs["context"]` names the columns of the context.
+    Each page becomes columns at once, so the events of a long history are never all in memory.
+    `attrs["context"]` names the columns of the context.
     """
     parts = []
     contexts = []
@@ -58,22 +61,29 @@ def frame(pages: Iterable[Sequence[StoredTest]]) -> pd.DataFrame:
     for mark in ("peeked", "lagged"):
         if mark in own:
             own[mark] = own[mark].eq(True)
-    context, others = _context_columns(contexts)
-    if others is not None:
-        own["other_context"] = others
+    records = [load(text) for text in contexts]
+    keys, has_others = _keys_with_columns(records)
+    if has_others:
+        own["other_context"] = [_others(record, keys) for record in records]
+    context = _context_columns(records, keys)
     result = pd.concat([own, context], axis=1)
     result.attrs = {"context": list(context.columns)}
     return result
 
 
 def running(snapshot: Snapshot, limit: int | None, after: int) -> pd.DataFrame:
-    """The tests that have no decision yet, oldest first."""
+    """The tests that have no decision yet, oldest first, with their age.
+
+    Args:
+        after: Only tests at a later position.
+    """
     found = search.running_tests(snapshot, limit, after)
     tests = frame([found])
     last_event = moment(snapshot.tally().clock)
     now = max(datetime.now(UTC), last_event)  # another writer's clock may be ahead of ours
     tests["age"] = now - tests["started_at"]
-    tests["position"] = np.array([test.opening.position for test in found], np.int64)
+    positions = [test.opening.position for test in found]
+    tests["position"] = np.array(positions, np.int64)
     own = ["id", "level", "stake", "group", "started_at", "age", "position", "other_context"]
     names = [name for name in own if name in tests]
     names += tests.attrs["context"]
@@ -81,7 +91,10 @@ def running(snapshot: Snapshot, limit: int | None, after: int) -> pd.DataFrame:
 
 
 def outline(snapshot: Snapshot, points: int) -> pd.DataFrame:
-    """The tests at evenly spaced positions, the first and the last among them."""
+    """The tests at evenly spaced positions, the first and the last among them.
+
+    It is for plots, so it reads no more than `points` tests, and leaves out their contexts.
+    """
     positions = _evenly(snapshot.tally().tests, points)
     events = sorted(snapshot.at_positions(positions))
     openings = [event for event in events if event.step == FIRST_STEP]
@@ -163,7 +176,8 @@ def _own_columns(tests: Sequence[StoredTest]) -> pd.DataFrame:
         "event": np.array([event.seq for event in openings], np.int64),
     }
     if any(event.e_value is not None for event in answers):
-        columns["e_value"] = np.array([event and event.e_value for event in results], float)
+        e_values = [event and event.e_value for event in results]
+        columns["e_value"] = np.array(e_values, float)
     if any(event.detail for event in (*openings, *answers)):
         pairs = zip(openings, answers, strict=True)
         details = [load(first.detail) | load(last.detail) for first, last in pairs]
@@ -175,35 +189,47 @@ def _detail_columns(details: list[dict[str, Any]]) -> dict[str, list[Any]]:
     """Columns for what events keep as JSON: weights, effects, intervals and marks."""
     for detail in details:
         if "interval" in detail:
-            detail["low"], detail["high"] = map(float, detail["interval"])
+            low, high = detail["interval"]
+            detail["low"] = float(low)
+            detail["high"] = float(high)
     present = {name for detail in details for name in detail}
     if present & {"effect", "relative_effect"}:
         present.add("higher_is_better")  # without the column, a table means "yes" for every row
-    columns = {}
+    columns: dict[str, list[Any]] = {}
     for name in _DETAILS:
         if name in present:
             columns[name] = [detail.get(name) for detail in details]
     for name, applies in (("peeked", was_peeked), ("lagged", was_lagged)):
-        if any(map(applies, details)):
-            columns[name] = list(map(applies, details))
+        marks = list(map(applies, details))
+        if any(marks):
+            columns[name] = marks
     return columns
 
 
-def _context_columns(texts: list[str | None]) -> tuple[pd.DataFrame, list[str | None] | None]:
-    """A column for each key. If there are too many, the rare ones come as JSON for each test."""
-    records = [load(text) for text in texts]
+def _keys_with_columns(records: Sequence[Record]) -> tuple[set[str], bool]:
+    """The context keys that get a column, and whether any had to be left out.
+
+    Each test may have keys of its own, and a column for every one would make a frame that grows
+    with the square of the stream. So where there are too many, only the common ones get a column.
+    """
     uses = Counter(key for record in records for key in record)
-    keys = set(uses)
-    others = None
-    if len(keys) > MAX_CONTEXT_KEYS:
-        common = uses.most_common(MAX_CONTEXT_KEYS)
-        keys = {key for key, count in common if count >= _RARE * len(records)}
-        others = [
-            dump({key: cell for key, cell in record.items() if key not in keys})
-            for record in records
-        ]
-    context = pd.DataFrame(records, columns=list(keys), index=range(len(records)))
-    return context.rename(columns=_column).sort_index(axis=1), others
+    if len(uses) <= MAX_CONTEXT_KEYS:
+        return set(uses), False
+    fewest = _RARE * len(records)
+    common = uses.most_common(MAX_CONTEXT_KEYS)
+    return {key for key, count in common if count >= fewest}, True
+
+
+def _others(record: Record, keys: set[str]) -> str | None:
+    """The part of a test's context that has no column, as JSON."""
+    rest = {key: cell for key, cell in record.items() if key not in keys}
+    return dump(rest)
+
+
+def _context_columns(records: Sequence[Record], keys: set[str]) -> pd.DataFrame:
+    rows = range(len(records))  # without it, tests that have no context would have no rows
+    context = pd.DataFrame(records, columns=list(keys), index=rows)
+    return context.rename(columns=_column).sort_index(axis=1)
 
 
 def _column(key: str) -> str:

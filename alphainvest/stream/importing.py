@@ -53,6 +53,14 @@ def import_stream(
         progress: Called with the number of events verified, and the number in all.
         options: Those of the rule that cannot be stored, such as the policy of `gai`.
 
+    Returns:
+        The copy, open and ready for its next test.
+
+    Raises:
+        ConflictError: Another stream has the name.
+        InputError: The file is no export, or is damaged or cut short.
+        VerificationError: An event in it has been edited.
+
     >>> import tempfile
     >>> stream = open_stream("shop", "sqlite://", rule="paced")
     >>> _ = stream.test("exp-1", 0.3)
@@ -123,7 +131,8 @@ def _stage(
             if event.seq != seq:
                 raise InputError(f"{path}: event {event.seq} is out of order")
         spellings += len(old_spellings(page))
-        touched = dump({"clock": time.time_ns() // 1000}) or ""
+        now = time.time_ns() // 1000
+        touched = dump({"clock": now}) or ""
         moved = staged._replace(seq=page[-1].seq, hash=digest, tally=touched)
         database.write(partial(_add_page, old=staged, new=moved, page=page))
         staged = moved
@@ -162,7 +171,10 @@ def _drop_given_up(database: Database | Joined) -> None:
     """Remove what is left of imports that were killed."""
     for head in database.read(heads.unfinished_imports):
         touched = load(head.tally).get("clock")
-        if touched is not None and time.time() - touched / 1e6 > _GIVEN_UP_SECONDS:
+        if touched is None:
+            continue
+        idle_seconds = time.time() - touched / 1e6
+        if idle_seconds > _GIVEN_UP_SECONDS:
             _drop(database, head.name)
 
 

@@ -139,10 +139,16 @@ class Ledger:
         return self._memory.new is not None
 
     def within(self, connection: object) -> "Ledger":
-        """The same ledger, written in the caller's transaction."""
+        """The same ledger, written in the caller's transaction.
+
+        Raises:
+            InputError: The connection leads to another database. A stored stream is known there by
+                its first event's hash, and a new one by the database's address.
+        """
         joined = Ledger(Joined(connection), self.name, self._memory)
         if self.is_new:
-            same = joined.database.read(_address) == self.database.read(_address)
+            theirs = joined.database.read(_address)
+            same = theirs == self.database.read(_address)
         else:
             head = joined._find_head()
             setup = self._memory.setup
@@ -174,7 +180,11 @@ class Ledger:
             self.create()
 
     def begin(self, may_fit: bool = False) -> PendingWrite:
-        """The stream as it stands now, to read or to try operations on. It holds no lock."""
+        """The stream as it stands now, to read or to try operations on. It holds no lock.
+
+        Args:
+            may_fit: Whether operations that are tried on it may fit a model that is due.
+        """
         head = self._find_head()
         read = head and read_apart(self.database, head)
         return self._pending(head, read, may_fit)

@@ -15,14 +15,14 @@ from alphainvest.stream.snapshot import Snapshot
 from alphainvest.wording import shown
 from alphainvest_storage.schema import FIRST_LOOK_STEP, Event
 
+LookFields = Mapping[str, Any]
+"""A `Look` as its event keeps it: its size, design and totals, and whether it is final."""
 
-def find_repeated(
-    sent: Sent, look: Mapping[str, Any], latest: Event, snapshot: Snapshot
-) -> Event | None:
+
+def find_repeated(sent: Sent, look: LookFields, latest: Event, snapshot: Snapshot) -> Event | None:
     """The stored look that this one repeats, if any. It is found by size, so few are read.
 
     Args:
-        look: The sent look's size, design and totals.
         latest: The test's latest stored look.
     """
     size = look["size"]
@@ -49,12 +49,11 @@ def find_repeated(
 
 
 def next_detail(
-    sent: Sent, look: Mapping[str, Any], latest: Event | None, snapshot: Snapshot
+    sent: Sent, look: LookFields, latest: Event | None, snapshot: Snapshot
 ) -> dict[str, Any]:
     """What the event of a new look keeps: the look, its number, and the lowest p-value so far.
 
     Args:
-        look: The sent look's size, design and totals.
         latest: The test's latest stored look; None if this is its first.
 
     Raises:
@@ -70,7 +69,7 @@ def next_detail(
     return {"look": look, "number": number, "lowest": lowest}
 
 
-def _check_follows(sent: Sent, look: Mapping[str, Any], latest: Event) -> None:
+def _check_follows(sent: Sent, look: LookFields, latest: Event) -> None:
     if _number(latest) >= MAX_LOOKS and not look["final"]:
         raise LimitError(f"test {shown(sent.id)} has had {MAX_LOOKS:,} looks; send a final one")
     design = _look_of(latest)["design"]
@@ -89,8 +88,8 @@ def _check_follows(sent: Sent, look: Mapping[str, Any], latest: Event) -> None:
         )
 
 
-def _look_of(event: Event) -> dict[str, Any]:
-    look: dict[str, Any] = load(event.detail)["look"]
+def _look_of(event: Event) -> LookFields:
+    look: LookFields = load(event.detail)["look"]
     return look
 
 

@@ -27,9 +27,15 @@ from alphainvest.stream.settings import Setup
 from alphainvest.stream.snapshot import Snapshot
 from alphainvest_storage.schema import Event
 
+_LEARNT_FROM = ENDING - {CANCEL}
+"""A cancelled test never ran, so it says nothing about its context."""
+
 
 class FitNeeded(Exception):
-    """A test needs a model that is not stored yet, and this is no place to fit one."""
+    """A test needs a model that is not stored yet, and this is no place to fit one.
+
+    It never reaches a user: the ledger lets go of the stream's lock, fits, and tries again.
+    """
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -62,7 +68,13 @@ class LoggedModels:
         self.fitted: list[FittedModel] = []
 
     def get(self, number: int, batch: EventBatch | None = None) -> Model:
-        """Model `number`, fitted now if need be and allowed."""
+        """Model `number`, fitted now if need be and allowed.
+
+        The last stored model that was loaded is remembered, as it serves many tests in a row.
+
+        Args:
+            batch: The tests that are being decided, some of which the model may have to learn from.
+        """
         learner = self._decider.require_learner()
         stored = self._tally.models
         if number >= stored:
@@ -84,18 +96,27 @@ class LoggedModels:
         past = self._past(number)
         if batch is not None:
             past = join_pasts(past, past_in_batch(learner, number, batch))
-        previous = self.fitted[-1].stored if self.fitted else self._stored(number - 1)
+        previous = self._previous(number)
         prior = self._setup.load_prior(self._snapshot)
         earlier = prior.past if prior else None
         model = off_the_event_loop(lambda: fit(learner, number, previous, past, earlier))
         self.fitted.append(model)
+
+    def _previous(self, number: int) -> bytes:
+        """The model before this one, from which its fit starts. It may not be stored yet."""
+        if self.fitted:
+            return self.fitted[-1].stored
+        return self._stored(number - 1)
 
     def _stored(self, number: int) -> bytes:
         note = self._snapshot.note(note_step(MODEL, number))
         return note.data or b""
 
     def _past(self, number: int) -> Past:
-        """The logged tests that had ended when the model's cutoff started."""
+        """What model `number` learns from: a sample of the tests that had ended at its cutoff.
+
+        Going by the log's order, and not by what has ended by now, makes the fit repeatable.
+        """
         learner = self._decider.require_learner()
         rule = self._decider.rule
         cutoff = learner.refit(number).cutoff
@@ -103,7 +124,7 @@ class LoggedModels:
         logged = sample[sample <= self._tally.tests]
         events = self._snapshot.at_positions([*logged.tolist(), cutoff])
         openings = {event.position: event for event in events if event.kind in STARTING}
-        ends = [event for event in events if event.kind in ENDING and event.kind != CANCEL]
+        ends = [event for event in events if event.kind in _LEARNT_FROM]
         if cutoff in openings:
             deadline = openings[cutoff].seq
             ends = [event for event in ends if event.seq < deadline]

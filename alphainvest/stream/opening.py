@@ -67,6 +67,13 @@ def open_stream(
         timeout: How many seconds to wait for another writer.
         options: The rule's own, such as `horizon` or `guarantee`.
 
+    Returns:
+        The stream. Close it, or use it in a `with` block, to let go of its connections.
+
+    Raises:
+        ConflictError: The stream is stored with another rule, alpha, history or option.
+        NotFoundError: There is no such stream, and `create` is False.
+
     >>> stream = open_stream("checkout", storage="sqlite://", alpha=0.1)
     >>> stream.test("exp-1", p_value=0.00001).rejected
     True
@@ -126,6 +133,7 @@ def list_streams(
     found: list[str] = []
     with database_of(storage) as database:
         while database.prepare(create=False) and (limit is None or len(found) < limit):
+            # The database may let more names through than match, so a page can fall short.
             names = database.read(lambda each: heads.stream_names(each, after, limit, part))  # noqa: B023
             found += [name for name in names if part in values.normal_name(name).lower()]
             if limit is None or len(names) < limit:

@@ -1,5 +1,11 @@
-"""What should happen to tests: one operation as a record, or many as columns."""
+"""What should happen to tests: one operation as a record, or many as columns.
 
+An operation is a request, and an event is what the log keeps once it is granted. Single calls make
+records, and a table makes columns directly, so that a long one needs no record for each row.
+The rest of the package works on the columns.
+"""
+
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,13 +19,13 @@ from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs.evidence import EvidenceColumns, findings, out_of_reach
 from alphainvest.inputs.values import MAX_JSON_CHARACTERS, WEIGHTS
 from alphainvest.records import Evidence
-from alphainvest.stream.events import dump
+from alphainvest.stream.events import Detail, dump
 from alphainvest.wording import shown
 
 OF_OPENINGS = ("lag", "lagged", "together", *WEIGHTS)
 """The details that a test declares at its start, and that its ending does not repeat."""
 
-NOTHING: Mapping[str, Any] = {}
+NOTHING: Detail = {}
 """The empty context or detail, which all operations that have none share."""
 
 Key = TypeVar("Key")
@@ -31,6 +37,7 @@ class Operation(NamedTuple):
     Attributes:
         kind: The kind of event that it asks for.
         detail: Whatever the event keeps as JSON, such as a weight, a reason or a look.
+        evidence: Where the p-value came from. Its effect and interval are stored with a decision.
         joined: Whether the test starts together with the one before it, as one group.
         side: Whether a test that starts here belongs to the side account.
         spelling: The id as the caller spelt it, if that differs.
@@ -42,7 +49,7 @@ class Operation(NamedTuple):
     e_value: float | None = None
     group: str | None = None
     context: Record = NOTHING
-    detail: Mapping[str, Any] = NOTHING
+    detail: Detail = NOTHING
     joined: bool = False
     evidence: Evidence | None = None
     side: bool = False
@@ -84,7 +91,12 @@ class Source(ABC):
 
 
 class Edit(NamedTuple):
-    """The operation at an index, with some cells changed."""
+    """An operation made from another, for `Operations.edited`.
+
+    Attributes:
+        of: The other's index.
+        changes: The cells in which it differs, by column.
+    """
 
     of: int
     changes: Mapping[str, Any] = NOTHING
@@ -109,7 +121,7 @@ class Operations:
     e_value: list[float | None]
     group: list[str | None]
     context: list[str | None]
-    detail: list[Mapping[str, Any]]
+    detail: list[Detail]
     joined: list[bool]
     row: list[int]
     source: Source
@@ -161,7 +173,11 @@ def runs(keys: Sequence[Key]) -> Iterator[tuple[Key, slice]]:
 
 
 def bounded_json(value: object, what: str) -> str | None:
-    """A context or a look as the log keeps it."""
+    """A context or a look as the log keeps it.
+
+    Raises:
+        LimitError: It is too long. The message calls it `what`.
+    """
     text = dump(value)
     if text is not None and len(text) > MAX_JSON_CHARACTERS:
         raise LimitError(
@@ -193,20 +209,23 @@ def stored_findings(
     rejected = [outcomes.rejected[index] for index in indexes]
     found = findings(evidence, rows, p_value, level, rejected)
     chosen = np.asarray(rows, np.int64)
+    intervals = map(_interval, found.low.tolist(), found.high.tolist())
+    null_values = evidence.null_value[chosen].tolist()
     columns = {
         "method": evidence.method[chosen].tolist(),
         "effect": evidence.effect[chosen].tolist(),
         "relative_effect": evidence.relative_effect[chosen].tolist(),
         "std_error": evidence.std_error[chosen].tolist(),
-        "null_value": [value or None for value in evidence.null_value[chosen].tolist()],
+        "null_value": [value or None for value in null_values],  # 0 goes without saying
         "direction": found.direction.tolist(),
-        "interval": list(map(_interval, found.low.tolist(), found.high.tolist())),
+        "interval": list(intervals),
     }
     details = {}
     signs = evidence.better[chosen].tolist()
     cells_and_signs = zip(*columns.values(), signs, strict=True)
     for index, (*cells, better) in zip(indexes, cells_and_signs, strict=True):
-        detail = {name: cell for name, cell in zip(columns, cells, strict=True) if _known(cell)}
+        named = zip(columns, cells, strict=True)
+        detail = {name: cell for name, cell in named if _known(cell)}
         if better and ("effect" in detail or "relative_effect" in detail):
             detail["higher_is_better"] = better > 0
         details[index] = detail
@@ -218,10 +237,17 @@ def _known(cell: object) -> bool:
 
 
 def _interval(low: float, high: float) -> list[float | str] | None:
+    """An interval as the log keeps it; None if an end is not known."""
     if not (_known(low) and _known(high)):
         return None
-    # JSON has no infinity, so an open end is kept as text.
-    return [str(end) if abs(end) == np.inf else end for end in (low, high)]
+    return [_end(low), _end(high)]
+
+
+def _end(bound: float) -> float | str:
+    """JSON has no infinity, so an open end is kept as text."""
+    if math.isinf(bound):
+        return str(bound)
+    return bound
 
 
 class _Records(Source):
@@ -254,7 +280,8 @@ class _Records(Source):
             outcomes=outcomes,
         )
         for index, evidence in given.items():
-            details[index] |= _remarks(evidence, outcomes.level[index], outcomes.rejected[index])
+            level = outcomes.level[index]
+            details[index] |= _remarks(evidence, level, outcomes.rejected[index])
         return details
 
     def check_new(self, rows: list[int]) -> None:

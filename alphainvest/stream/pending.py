@@ -32,6 +32,7 @@ from alphainvest.stream.events import (
     START,
     STARTING,
     USAGE,
+    Detail,
     Tally,
     dump,
     load,
@@ -110,7 +111,7 @@ class PendingWrite:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Undo what the block added if it raises an error."""
+        """Undo what the block added if it raises an error, so that the write can go on."""
         undo = self._savepoint()
         try:
             yield
@@ -120,7 +121,7 @@ class PendingWrite:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Undo what the block added in any case."""
+        """Undo what the block added in any case, to learn what an operation would give."""
         undo = self._savepoint()
         try:
             yield
@@ -137,9 +138,8 @@ class PendingWrite:
             ConflictError: An operation contradicts the log.
             NotFoundError: An operation continues a test that never started.
         """
-        spellings = {record.id: record.spelling or record.id for record in records}
-        if stored_ids := self.stored_ids(spellings):
-            records = [each._replace(id=stored_ids.get(each.id, each.id)) for each in records]
+        if self.tally.spellings:
+            records = self._under_stored_ids(records)
         known = self.snapshot.tests(record.id for record in records)
         records = [self._as_begun(record, known.get(record.id)) for record in records]
         answers: list[Event] = []
@@ -150,7 +150,14 @@ class PendingWrite:
         return answers
 
     def apply_columns(self, operations: Operations, progress: Progress | None) -> list[Event]:
-        """As `apply`, for a table's operations on the main account."""
+        """As `apply`, for a table's operations, which stay in columns and have no corrections.
+
+        Args:
+            progress: Called with the number of tests decided, and the number in all.
+
+        Raises:
+            InputError: An id is that of a test in the side account.
+        """
         if self.tally.spellings:
             stored_ids = self.stored_ids({test: test for test in operations.id})
             ids = [stored_ids.get(test, test) for test in operations.id]
@@ -181,7 +188,7 @@ class PendingWrite:
         self,
         kind: str,
         number: int,
-        detail: Mapping[str, Any],
+        detail: Detail,
         data: bytes | None = None,
         name: str = NO_TEST,
     ) -> Event:
@@ -210,7 +217,11 @@ class PendingWrite:
         self.add_note(MODEL, self.tally.models, detail, fitted.stored)
 
     def add_usage(self, usage: Usage) -> None:
-        """Record a way of using the stream, if it is new and the rule has a valid form for it."""
+        """Record a way of using the stream, such as overlapping tests, if it is new.
+
+        Raises:
+            InputError: The rule has no valid form for a stream that is used so.
+        """
         if not usage:
             return
         flags = self.tally.usage | int(usage)
@@ -254,6 +265,16 @@ class PendingWrite:
         if not self.tally.held:
             return []
         return self.snapshot.held(before)
+
+    def _under_stored_ids(self, records: Sequence[Operation]) -> list[Operation]:
+        """The operations, each under the id with which format 1 stored its test, if it did."""
+        spellings = {record.id: record.spelling or record.id for record in records}
+        stored_ids = self.stored_ids(spellings)
+        renamed = []
+        for record in records:
+            test = stored_ids.get(record.id, record.id)
+            renamed.append(record._replace(id=test))
+        return renamed
 
     def _as_begun(self, record: Operation, stored: StoredTest | None) -> Operation:
         """A test that began in format 1 gets the p-value that release 0.1 would have given."""
@@ -348,7 +369,8 @@ class PendingWrite:
         pairs = zip(operations.group, operations.kind, strict=True)
         groups = {group for group, kind in pairs if group and kind in STARTING}
         if groups:
-            members = [event for event in self.snapshot.groups(groups) if on_side(event) == side]
+            in_groups = self.snapshot.groups(groups)
+            members = [event for event in in_groups if on_side(event) == side]
             usage = plan.check_groups(operations, members)
             operations = plan.count_together(operations)
         if side:
@@ -425,7 +447,7 @@ class PendingWrite:
         kind: str,
         step: int,
         name: str,
-        detail: Mapping[str, Any],
+        detail: Detail,
         data: bytes | None,
         context: str | None,
     ) -> Event:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,13 @@ _SHOWING_AN_OUTCOME = (ENDING | {HOLD}) - {CANCEL}
 _BLANK = {"group": None, "context": None, "detail": NOTHING, "joined": False, "row": -1}
 
 
+class _Held(NamedTuple):
+    """A held test, and the operation that will let the rule hear its outcome."""
+
+    position: int
+    release: Edit
+
+
 def check_groups(operations: Operations, stored: Sequence[Event]) -> Usage:
     """Refuse a member that comes after a sibling has ended, as its level would depend on that.
 
@@ -40,9 +48,11 @@ def check_groups(operations: Operations, stored: Sequence[Event]) -> Usage:
         `Usage.GROUPS` if a group gets a second member, and otherwise no flag.
     """
     started = {event.group_id for event in stored if event.kind in STARTING}
-    ended = {event.group_id: event.test_id for event in stored if event.kind in _SHOWING_AN_OUTCOME}
+    endings = [event for event in stored if event.kind in _SHOWING_AN_OUTCOME]
+    ended = {event.group_id: event.test_id for event in endings}
     usage = Usage(0)
-    for kind, test, group in zip(operations.kind, operations.id, operations.group, strict=True):
+    rows = zip(operations.kind, operations.id, operations.group, strict=True)
+    for kind, test, group in rows:
         if group is None:
             continue
         if kind in STARTING:
@@ -98,10 +108,10 @@ def release_held(operations: Operations, tally: Tally, held: Sequence[Event]) ->
     Raises:
         ConflictError: A lag reaches back to an outcome that the rule has already heard.
     """
-    waiting = deque(
-        (event.position or 0, _release(event.test_id, event.p_value, event.e_value))
-        for event in held
-    )
+    waiting: deque[_Held] = deque()
+    for event in held:
+        release = _release(event.test_id, event.p_value, event.e_value)
+        waiting.append(_Held(event.position or 0, release))
     edits = []
     position = tally.tests
     last_ended = tally.last_ended
@@ -111,7 +121,7 @@ def release_held(operations: Operations, tally: Tally, held: Sequence[Event]) ->
             test = operations.id[index]
             lag = operations.detail[index].get("lag", 0)
             oldest = max(1, position - lag)
-            while waiting and waiting[0][0] < oldest:
+            while waiting and waiting[0].position < oldest:
                 released, release = waiting.popleft()
                 last_ended = max(last_ended, released)
                 edits.append(release)
@@ -123,7 +133,7 @@ def release_held(operations: Operations, tally: Tally, held: Sequence[Event]) ->
                 )
             if kind == HOLD:
                 release = _release(test, operations.p_value[index], operations.e_value[index])
-                waiting.append((position, release))
+                waiting.append(_Held(position, release))
             elif kind == TEST:
                 last_ended = position
         edits.append(Edit(index))

@@ -47,13 +47,14 @@ def decision(now: PendingWrite, test: str) -> Decision:
 
 
 def looks(now: PendingWrite, test: str) -> list[dict[str, Any]]:
-    """Every look at a test."""
+    """Every look at a test, oldest first: its time and result, and the fields of its `Look`."""
     test = find_test(now, test).opening.test_id
-    return [
-        {"at": moment(event.at), "p_value": event.p_value, "e_value": event.e_value}
-        | load(event.detail)["look"]
-        for event in now.snapshot.stored(lambda log: log.looks(test))
-    ]
+    found = []
+    for event in now.snapshot.stored(lambda log: log.looks(test)):
+        result = {"at": moment(event.at), "p_value": event.p_value, "e_value": event.e_value}
+        look = load(event.detail)["look"]
+        found.append(result | look)
+    return found
 
 
 def status(now: PendingWrite) -> Status:
@@ -74,8 +75,10 @@ def status(now: PendingWrite) -> Status:
     )
     advice = rule.advice(facts)
     if tally.models:
-        last_model = now.snapshot.note(note_step(MODEL, tally.models - 1))
-        if error := load(last_model.detail).get("error"):
+        step = note_step(MODEL, tally.models - 1)
+        last_model = now.snapshot.note(step)
+        error = load(last_model.detail).get("error")
+        if error:
             advice.append(f"The last model fit failed, so the one before it is in use ({error}).")
     return Status(
         name=now.snapshot.head.name,
@@ -127,7 +130,8 @@ def explain(now: PendingWrite, test: str) -> Explanation:
         lines = [*_verdict(stored), line]
         return Explanation(test, opening.level, facts, features={}, lines=tuple(lines))
     decider = now.setup.decider_at(snapshot, opening.seq)
-    (previous,) = snapshot.stored(lambda log: log.numbered([opening.seq - 1]))
+    before = opening.seq - 1  # the level rests on the wealth that this event left
+    (previous,) = snapshot.stored(lambda log: log.numbered([before]))
     facts["wealth"] = previous.wealth
     rule = decider.rule
     terms = terms_of(opening, rule).tolist()
@@ -164,7 +168,8 @@ class _StoredModels(LoggedModels):
     """Stands in the latest model for one that is due: reading a stream never starts a fit."""
 
     def get(self, number: int, batch: EventBatch | None = None) -> Model:
-        return super().get(min(number, self._tally.models - 1))
+        latest = self._tally.models - 1
+        return super().get(min(number, latest))
 
 
 def _stored_models(now: PendingWrite) -> LoggedModels:

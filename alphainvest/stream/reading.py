@@ -38,6 +38,9 @@ class StreamReader:
         Args:
             id: The test.
 
+        Raises:
+            NotFoundError: The stream has no such test.
+
         >>> stream.decision("exp-1").rejected
         True
         """
@@ -100,6 +103,11 @@ class StreamReader:
             since: Only tests that started at this time or later. With no zone, it is in UTC.
             until: Only tests that started before this time.
             side: List the side account, which has experiments' harms and other metrics.
+
+        Returns:
+            A row for each test: `id`, `p_value`, `level`, `rejected`, `wealth`, `status`, `group`,
+            `started_at`, `finished_at`, `stake` and `event`. Columns such as `effect` are there
+            only if some test has a value for them.
 
         >>> stream.history(outcome="discovery")["id"].tolist()
         ['exp-1']

@@ -1,4 +1,8 @@
-"""Hold operations against the log: answer repeats, refuse contradictions, and keep what is new."""
+"""Hold operations against the log: answer repeats, refuse contradictions, and keep what is new.
+
+This is what makes every write safe to send again. A caller that lost its answer gets the same one,
+and a table that has grown can be sent whole. No test ever gets a second chance at its level.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +24,7 @@ from alphainvest.stream.events import (
     START,
     STARTING,
     STATUS,
+    Detail,
     was_peeked,
 )
 from alphainvest.stream.operations import OF_OPENINGS, Edit, Operations
@@ -84,7 +89,10 @@ def sort_out(
 
 
 def refuse_ended(known: Mapping[str, StoredTest]) -> None:
-    """A ticket for a test that was given up would look like leave to run it."""
+    """Refuse to start again a test that was abandoned, cancelled or retracted.
+
+    Its stored ticket would look like leave to run it.
+    """
     for test, stored in known.items():
         if stored.answer.kind in (ABANDON, CANCEL, RETRACT):
             refuse_final(test, stored.answer)
@@ -115,7 +123,8 @@ def _against(sent: Sent, stored: StoredTest, snapshot: Snapshot, rule: Rule) -> 
         check_same_opening(sent, stored.opening, rule)
         if sent.kind == START:
             return stored.opening
-    if sent.kind == LOOK or (stored.peeked and "look" in sent.detail):
+    continues_looks = stored.peeked and "look" in sent.detail
+    if sent.kind == LOOK or continues_looks:
         return _look(sent, stored, snapshot, rule)
     return _finish(sent, stored)
 
@@ -128,7 +137,7 @@ def _give_up(sent: Sent, stored: StoredTest) -> Event | Changes:
         kind = CANCEL if sent.kind == CANCEL else ABANDON
         detail = _of_ending(sent.detail)
         return [{"kind": kind, "p_value": None, "e_value": None, "detail": detail}]
-    if STATUS[stored.answer.kind] == "finished":
+    if stored.status == "finished":
         conflict(
             sent.id,
             f"has finished with {result_in_words(stored.outcome)}, and a decision is final; "
@@ -142,7 +151,7 @@ def _retract(sent: Sent, stored: StoredTest) -> Event | Changes:
     outcome = stored.outcome
     if outcome is None:
         conflict(sent.id, "is still running, so it has no decision to retract; abandon it instead")
-    if STATUS[stored.answer.kind] != "finished":
+    if stored.status != "finished":
         return stored.answer
     if outcome.kind == HOLD and stored.ending is None:
         conflict(sent.id, "has a lag; retract it once a later test's lag no longer reaches it")
@@ -166,7 +175,7 @@ def _finish(sent: Sent, stored: StoredTest) -> Event | Changes:
     return stored.answer
 
 
-def _of_ending(detail: Mapping[str, Any]) -> dict[str, Any]:
+def _of_ending(detail: Detail) -> dict[str, Any]:
     """The details that an ending keeps. Of a look, it keeps only that there was one."""
     kept = {name: value for name, value in detail.items() if name not in _NOT_OF_ENDINGS}
     if was_peeked(detail):

@@ -1,13 +1,12 @@
 """Whether a test that is sent again comes with the same data, and the conflict if it does not."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from alphainvest.errors import ConflictError
 from alphainvest.inputs.values import WEIGHTS, normal_name
 from alphainvest.rules import Rule
-from alphainvest.stream.events import INVALID, STATUS, load
+from alphainvest.stream.events import INVALID, STATUS, Detail, load
 from alphainvest.wording import shown
 from alphainvest_storage.schema import Event
 
@@ -23,7 +22,7 @@ class Sent(NamedTuple):
     e_value: float | None
     group: str | None
     context: str | None
-    detail: Mapping[str, Any]
+    detail: Detail
 
 
 def check_same_opening(sent: Sent, opening: Event, rule: Rule) -> None:
@@ -35,6 +34,7 @@ def check_same_opening(sent: Sent, opening: Event, rule: Rule) -> None:
     if opening.kind == INVALID:
         refuse_final(sent.id, opening)
     group = opening.group_id
+    # Format 1 stored a group's name as it was given.
     if sent.group != group and sent.group != normal_name(group or ""):
         conflict(sent.id, f"has group {group!r}, but now comes with {sent.group!r}")
     if sent.context != opening.context:
@@ -53,15 +53,21 @@ def check_same_result(sent: Sent, outcome: Event) -> None:
     """Refuse a second result for a finished test: it would be a second chance at its level."""
     if _alike(sent.p_value, outcome.p_value) and _alike(sent.e_value, outcome.e_value):
         return
+    old = result_in_words(outcome)
+    new = result_in_words(sent)
     conflict(
         sent.id,
-        f"has {result_in_words(outcome)}, but now comes with {result_in_words(sent)}. "
+        f"has {old}, but now comes with {new}. "
         "To look at a running test more than once, use peek with a sequential test",
     )
 
 
 def same_cell(first: object, second: object) -> bool:
-    """Whether two values of a context are the same data."""
+    """Whether two values of a context are the same data, however a file has typed them.
+
+    >>> same_cell(3.0, "3"), same_cell(1.0, "TRUE"), same_cell("cart", "search")
+    (True, True, False)
+    """
     return _loosely(first) == _loosely(second)
 
 

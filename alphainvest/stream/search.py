@@ -1,4 +1,8 @@
-"""Find a stream's tests or experiments by outcome, context, time and name, a page at a time."""
+"""Find a stream's tests or experiments by outcome, context, time and name, a page at a time.
+
+The database narrows the rows down as far as it can. Python then has the last word on names and
+contexts, so that a search gives the same answer in every database.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -75,7 +79,8 @@ class Filter:
             rejected: Only discoveries.
         """
         # A number has many spellings, so only its key is looked for.
-        in_context = [*self.context, *filter(is_word, self.context.values())]
+        words = filter(is_word, self.context.values())
+        in_context = [*self.context, *words]
         return Search(
             prefix=self.prefix,
             in_id=self.matching,
@@ -110,7 +115,8 @@ def pages_of_tests(
         after: Go on from the test that this event opened.
     """
     if wanted.outcome is not None and wanted.outcome not in OUTCOMES:
-        raise InputError(f"outcome is {shown(wanted.outcome)}; give one of {', '.join(OUTCOMES)}")
+        choices = ", ".join(OUTCOMES)
+        raise InputError(f"outcome is {shown(wanted.outcome)}; give one of {choices}")
     kinds = [kind for kind, status in STATUS.items() if status == wanted.outcome]
     search = wanted.search(kinds, rejected=wanted.outcome == "discovery")
     last = snapshot.head.seq
@@ -162,7 +168,12 @@ def running_tests(snapshot: Snapshot, limit: int | None, after: int) -> list[Sto
 def experiments(
     snapshot: Snapshot, wanted: Filter, limit: int, newest_first: bool, after: str | None
 ) -> list[Event]:
-    """The latest events of the experiments that a filter admits, going on from a name."""
+    """The latest event of each experiment that a filter admits.
+
+    Args:
+        limit: At most this many.
+        after: Go on from the experiment with this name.
+    """
     search = wanted.search([wanted.outcome] if wanted.outcome else [])
     found: list[Event] = []
     count = min(PAGE, limit)
@@ -191,7 +202,7 @@ def _next_page_size(size: int) -> int:
 
 def _has_outcome(test: StoredTest, outcome: str) -> bool:
     """A finished test has two outcomes: "finished", and whether it is a discovery."""
-    status = STATUS[test.answer.kind]
+    status = test.status
     if status != "finished":
         return outcome == status
     verdict = "discovery" if test.answer.rejected else "no discovery"
@@ -200,7 +211,8 @@ def _has_outcome(test: StoredTest, outcome: str) -> bool:
 
 def _text(value: object, what: str) -> str | None:
     """Checked text to search for. Blank text, as from an empty search box, is no condition."""
-    if value is None or (isinstance(value, str) and not normal_name(value)):
+    is_blank = isinstance(value, str) and not normal_name(value)
+    if value is None or is_blank:
         return None
     return values.check_name(value, what)
 

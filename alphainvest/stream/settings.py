@@ -92,7 +92,11 @@ class Setup:
 
     @classmethod
     def read(cls, snapshot: Snapshot, wanted: Wanted) -> "Setup":
-        """A stored stream's setup. What the caller wanted must not contradict its settings."""
+        """A stored stream's setup, from its first event and its tally.
+
+        Raises:
+            ConflictError: What the caller wanted contradicts the settings in force.
+        """
         creation = snapshot.note(note_step(CREATE))
         check_link(snapshot.head.name, b"", creation)
         first = Settings(**load(creation.detail))
@@ -185,7 +189,8 @@ def _rule_as_wanted(name: str, stored: Settings, wanted: Wanted) -> Rule:
     wanted_rule = wanted.rule and rule_class(wanted.rule).name
     check_same("rule", stored.rule, wanted_rule, fixed)
     check_same("history", stored.history, wanted.history, fixed)
-    check_same("alpha", stored.settings["alpha"], wanted.options.get("alpha"), changeable)
+    wanted_alpha = wanted.options.get("alpha")
+    check_same("alpha", stored.settings["alpha"], wanted_alpha, changeable)
     rule = stored.make_rule(**wanted.options)
     for setting, value in _as_stored(rule).items():
         check_same(setting, stored.settings.get(setting, value), value, changeable)

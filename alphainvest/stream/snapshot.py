@@ -12,6 +12,7 @@ import orjson
 
 from alphainvest.errors import VerificationError
 from alphainvest.inputs.values import normal_name
+from alphainvest.records import TestStatus
 from alphainvest.stream.events import EXPERIMENT, HOLD, LOOK, START, STATUS, Tally
 from alphainvest_storage import indexes
 from alphainvest_storage.database import Database, Joined
@@ -27,14 +28,20 @@ from alphainvest_storage.schema import (
 
 T = TypeVar("T")
 
-Reader = Callable[[Callable[[Log], Any]], Any]
+Query = Callable[[Log], T]
+"""Reads something from one stream's log."""
+
+Reader = Callable[[Query[Any]], Any]
 """Runs a query on the log, in a transaction of its own or in one that is under way."""
+
+
+_Cache = dict[str, Sequence[Event]]
 
 
 def read_apart(database: Database | Joined, head: Head) -> Reader:
     """A reader of a stream's log that runs each query in a transaction of its own."""
 
-    def read(query: Callable[[Log], T]) -> T:
+    def read(query: Query[T]) -> T:
         return database.read(lambda connection: query(Log(connection, head.id)))
 
     return read
@@ -64,6 +71,11 @@ class StoredTest:
     def answer(self) -> Event:
         """The event that says where the test stands now, looks apart."""
         return self.retraction or self.outcome or self.opening
+
+    @property
+    def status(self) -> TestStatus:
+        """Where the test stands now, in a user's words."""
+        return STATUS[self.answer.kind]
 
 
 def by_test(events: Iterable[Event]) -> dict[str, StoredTest]:
@@ -95,9 +107,9 @@ class Snapshot:
         self.head = head
         self.added: list[Event] = []
         self._read = read
-        self._of_tests: dict[str, Sequence[Event]] = {}
-        self._of_groups: dict[str, Sequence[Event]] = {}
-        self._of_experiments: dict[str, Sequence[Event]] = {}
+        self._of_tests: _Cache = {}
+        self._of_groups: _Cache = {}
+        self._of_experiments: _Cache = {}
         self._index: dict[Hashable, list[Event]] = defaultdict(list)
         self._indexed = 0
 
@@ -107,25 +119,29 @@ class Snapshot:
         return self._read is not None
 
     def tally(self) -> Tally:
-        """A copy of the head's tally."""
+        """A copy of the head's tally, which the caller may change. It leaves out the added events.
+
+        Raises:
+            VerificationError: The stream's row holds no tally that can be read.
+        """
         try:
             return Tally(**orjson.loads(self.head.tally))
         except (ValueError, TypeError):
             raise VerificationError(f"the row of stream {self.head.name!r} is damaged") from None
 
-    def query(self, query: Callable[[Log], T], if_not_stored: T) -> T:
+    def query(self, query: Query[T], if_not_stored: T) -> T:
         """What a query finds in the database as it is now, which may be past the head."""
         if self._read is None:
             return if_not_stored
         found: T = self._read(query)
         return found
 
-    def current(self, query: Callable[[Log], list[T]]) -> list[T]:
+    def current(self, query: Query[list[T]]) -> list[T]:
         """As `query`, for one that gives a list: an empty one if the stream is not stored."""
         nothing: list[T] = []
         return self.query(query, nothing)
 
-    def stored(self, query: Callable[[Log], list[Event]]) -> list[Event]:
+    def stored(self, query: Query[list[Event]]) -> list[Event]:
         """The events up to the head that a query finds."""
         last = self.head.seq
         return [event for event in self.current(query) if event.seq <= last]
@@ -156,7 +172,8 @@ class Snapshot:
             positions.append(event.position or 0)
         earlier = [position for position in positions if position < before]
         tests = by_test(self.at_positions(earlier))
-        return sorted(test.opening for test in tests.values() if test.ending is None)
+        waiting = [test.opening for test in tests.values() if test.ending is None]
+        return sorted(waiting)
 
     def latest_look(self, test: str) -> Event:
         """The latest look at a test that has been peeked at."""
@@ -228,7 +245,7 @@ class Snapshot:
     def _find(
         self,
         keys: Iterable[str],
-        cache: dict[str, Sequence[Event]],
+        cache: _Cache,
         query: Callable[[Log, list[str]], list[Event]],
         column: str,
     ) -> list[Event]:
@@ -257,16 +274,24 @@ class Snapshot:
         self._indexed = len(self.added)
         if not self._index:
             return []
-        return [event for value in values for event in self._index.get((column, value), ())]
+        found: list[Event] = []
+        for value in values:
+            found += self._index.get((column, value), ())
+        return found
 
 
 def _keys(event: Event) -> list[Hashable]:
-    """Under what an added event can be found."""
+    """Under what an added event can be found, as pairs of a column and a value.
+
+    They mirror the log's own queries, so an event is found alike before and after its commit.
+    """
     keys: list[Hashable] = [("step", (event.test_id, event.step))]
     if event.kind == EXPERIMENT:
         keys.append((EXPERIMENT, event.test_id))
     elif event.kind in STATUS:
-        keys += [("test_id", event.test_id), ("group_id", event.group_id), ("kind", event.kind)]
+        keys.append(("test_id", event.test_id))
+        keys.append(("group_id", event.group_id))
+        keys.append(("kind", event.kind))
         if event.kind != LOOK:
             keys.append(("position", event.position))
     return keys
@@ -274,7 +299,10 @@ def _keys(event: Event) -> list[Hashable]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Rows make millions of tuples and no cycles; searching them would take a third of the time."""
+    """Turn Python's collector of cycles off for a block that makes many rows.
+
+    Rows make millions of tuples and no cycles; searching them would take a third of the time.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:

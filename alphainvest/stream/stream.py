@@ -325,7 +325,8 @@ class Stream(StreamReader):
         def abandon(pending: PendingWrite) -> list[Decision]:
             latest_start = pending.now() - older_than // timedelta(microseconds=1)
             running = search.running_tests(pending.snapshot, limit=None, after=0)
-            stale = [test.opening.test_id for test in running if test.opening.at <= latest_start]
+            starts = [test.opening for test in running]
+            stale = [start.test_id for start in starts if start.at <= latest_start]
             operations = [checked.give_up(ABANDON, test, reason) for test in stale]
             return routing.decide(pending, operations)
 
@@ -349,6 +350,12 @@ class Stream(StreamReader):
             context: Facts that they share, known before the outcome.
             prior_weight: How much to favour each of them; 1 is usual.
             penalty_weight: What a false discovery would cost, for `weighted-gai++`.
+
+        Returns:
+            A ticket for each test, in their order.
+
+        Raises:
+            ConflictError: A member of the group has ended already, so no more can join it.
 
         >>> len(stream.start_group("exp-4", ["exp-4/a", "exp-4/b"]))
         2
@@ -380,6 +387,9 @@ class Stream(StreamReader):
             penalty_weight: What a false discovery would cost, for `weighted-gai++`.
             trust: "order", to overrule the guard that refuses p-values in sorted order.
 
+        Returns:
+            A decision for each member, in their order.
+
         >>> answers = stream.test_group("exp-4", {"orders": 0.00001, "revenue": 0.4})
         >>> [(answer.id, answer.rejected) for answer in answers]
         [('exp-4/orders', True), ('exp-4/revenue', False)]
@@ -399,7 +409,8 @@ class Stream(StreamReader):
             guardrails = getattr(evidence, "guardrails", ())
             return routing.decide_group(pending, starts, ends, guardrails)
 
-        return self.ledger.write(decide, quick=2 * len(ends) <= QUICK_OPERATIONS)
+        count = 2 * len(ends)  # each member starts and ends
+        return self.ledger.write(decide, quick=count <= QUICK_OPERATIONS)
 
     @_sends
     def test_many(
@@ -449,6 +460,10 @@ class Stream(StreamReader):
         Args:
             calls: The keyword arguments of each call.
 
+        Returns:
+            For each call its decision, or the error that refused it. One call's error does not
+            keep the others from being decided.
+
         >>> answers = stream.test_each([{"id": "a", "p_value": 0.5}, {"id": "b"}])
         >>> [type(answer).__name__ for answer in answers]
         ['Decision', 'InputError']
@@ -475,6 +490,12 @@ class Stream(StreamReader):
         Args:
             rewards: How much, counted in what one discovery earns.
             reason: Why. It names the grant, so sending the same one again adds nothing.
+
+        Returns:
+            The stream's status after the grant.
+
+        Raises:
+            ConflictError: An earlier grant had this reason and another amount.
 
         >>> stream.grant(2, "first quarter").granted
         2.0

@@ -73,7 +73,11 @@ def verify(setup: Setup, snapshot: Snapshot, progress: Progress | None = None) -
 
 
 class _Audit:
-    """The accounts and the indexes, as the log implies them."""
+    """The accounts and the indexes, as the log implies them.
+
+    It is fed the log in order. Of the events that it has seen it keeps only the openings of tests
+    that have not ended, and the indexes' entries.
+    """
 
     def __init__(self, setup: Setup, snapshot: Snapshot) -> None:
         self._setup = setup
@@ -174,6 +178,7 @@ class _Audit:
             self._run(tests[stretch], side)
 
     def _run(self, events: list[Event], side: bool) -> None:
+        """Run a stretch of one account's events through its rule, with the stored models."""
         decider = self._accounts.decider
         operations = _as_operations(events)
         models = LoggedModels(decider, self._setup, self._snapshot, self._stored_tally)
@@ -196,7 +201,7 @@ class _Audit:
             found = self._snapshot.stored(lambda log: log.of_tests([event.test_id]))
             earlier = [each for each in found if each.seq < event.seq]
             test = by_test(earlier).get(event.test_id)
-            if test is None or STATUS[test.answer.kind] != "finished":
+            if test is None or test.status != "finished":
                 differs(self._name, event, "retracts a test that has no decision")
             opening = test.opening
             discovery = bool(test.answer.rejected)
@@ -204,7 +209,10 @@ class _Audit:
         self._compare([event], outcomes)
 
     def _openings(self, events: list[Event]) -> dict[str, Event]:
-        """The first events of the tests that these events continue, and did not start."""
+        """The first events of the tests that these events continue, and did not start.
+
+        It also keeps track of which tests are open, so each event must come through here only once.
+        """
         openings = {}
         for event in events:
             test = event.test_id
@@ -233,7 +241,8 @@ class _Audit:
 
     def _may_be_in_debt(self, event: Event) -> bool:
         """A retraction can leave a debt, but nothing is staked until it has been repaid."""
-        staked = event.kind in STARTING and event.stake > 0 and not on_side(event)
+        starts_in_main = event.kind in STARTING and not on_side(event)
+        staked = starts_in_main and event.stake > 0
         return bool(self._accounts.tally.retracted) and not staked
 
     def _compare_loosely(self, event: Event, right: dict[str, Any]) -> None:
@@ -284,4 +293,6 @@ def _close(stored: bytes | None, right: bytes | None) -> bool:
     """Whether two stored arrays are equal but for rounding."""
     if len(stored or b"") != len(right or b""):
         return False
-    return np.allclose(from_bytes(stored), from_bytes(right), _TOLERANCE, 1e-15, equal_nan=True)
+    return np.allclose(
+        from_bytes(stored), from_bytes(right), rtol=_TOLERANCE, atol=1e-15, equal_nan=True
+    )
