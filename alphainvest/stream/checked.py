@@ -59,7 +59,7 @@ def finish(test: object, outcome: object, e_value: object = None) -> Operation:
         return _about(test, FINISH, **_result(outcome, e_value))
     has_p_value = isinstance(outcome.p_value, float) and not math.isnan(outcome.p_value)
     if outcome.invalid or not has_p_value:
-        check_valid(test, outcome)  # otherwise it is refused later, unless it is a repeat
+        check_valid(_id_of(test), outcome)  # otherwise it is refused later, unless it is a repeat
     if outcome.invalid:
         return _about(test, INVALID, detail=_reason(outcome.invalid))
     if e_value is None:
@@ -191,10 +191,14 @@ def check_row_count(count: int) -> None:
         )
 
 
+def _id_of(test: object) -> object:
+    """The id as the caller spelt it, whether it came alone or in a ticket."""
+    return test.id if isinstance(test, Ticket) else test
+
+
 def _about(test: object, kind: str, **fields: Any) -> Operation:
     """An operation on the test that an id or a ticket names, with these other fields."""
-    if isinstance(test, Ticket):
-        test = test.id
+    test = _id_of(test)
     name = values.check_name(test)
     if isinstance(test, str) and test != name:
         fields["spelling"] = test

@@ -211,3 +211,11 @@ def test_a_misspelt_argument_is_refused_in_a_bundle_as_it_is_alone(count):
     with pytest.raises(TypeError, match="grop"):
         stream.test_each([{"id": n, "p_value": 0.5, "grop": "g"} for n in range(count)])
     assert stream.status().tests == 0
+
+
+@pytest.mark.parametrize("p_value", [0.1, math.nan])
+def test_refused_evidence_names_the_test_of_a_ticket(p_value):
+    stream = ai.open_stream("s", "sqlite://", "paced")
+    ticket = stream.start("a")
+    with pytest.raises(ai.InputError, match=r"^test 'a' has no valid p-value: it is naive"):
+        stream.finish(ticket, ai.Evidence(p_value, refused="it is naive"))
