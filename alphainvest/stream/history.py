@@ -141,7 +141,8 @@ def latest(snapshot: Snapshot, count: int, before: int | None) -> tuple[pd.DataF
     known = snapshot.tests(ids)
     tests = frame([[known[test] for test in ids]])
     if len(found) > count:
-        return tests, found[count - 1].seq
+        first_left_out = found[count]
+        return tests, first_left_out.seq + 1
     if end > 1:
         return tests, end
     return tests, None

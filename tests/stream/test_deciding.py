@@ -219,3 +219,11 @@ def test_refused_evidence_names_the_test_of_a_ticket(p_value):
     ticket = stream.start("a")
     with pytest.raises(ai.InputError, match=r"^test 'a' has no valid p-value: it is naive"):
         stream.finish(ticket, ai.Evidence(p_value, refused="it is naive"))
+
+
+def test_a_page_of_no_latest_tests_skips_none():
+    stream = ai.open_stream("s", "sqlite://", "paced")
+    stream.test_many({"id": ["a", "b", "c"], "p_value": [0.5, 0.2, 0.7]})
+    page, before = stream.latest(0)
+    assert page.empty
+    assert stream.latest(5, before)[0]["id"].tolist() == ["c", "b", "a"]
