@@ -175,7 +175,9 @@ def _for_csv(column: Column) -> Column:
 
 def _coarsest_unit(series: "pd.Series[Any]") -> str:
     """The unit that shows every time in full: days, seconds or the column's own."""
-    times = np.asarray(series.dropna().values)  # in UTC if they have a zone
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)  # in UTC
+    times = np.asarray(series.dropna().values)
     for unit in ("D", "s"):
         if (times.astype(f"datetime64[{unit}]") == times).all():
             return unit

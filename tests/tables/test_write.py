@@ -38,6 +38,13 @@ def test_what_is_written_reads_back_exactly(tmp_path, suffix, rows):
     assert back.to_dict("list") == frame.to_dict("list")
 
 
+@pytest.mark.filterwarnings("error")
+def test_times_with_a_zone_are_written_in_utc_with_no_warning(tmp_path):
+    times = pd.to_datetime(["2024-01-31 00:00"]).tz_localize("Europe/Paris")
+    write_table(pd.DataFrame({"at": times}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().split() == ["at", "2024-01-30T23:00:00Z"]
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     frame = pd.DataFrame({"=name": [*FORMULAS, "-1.5"]})
     write_table(frame, tmp_path / "out.xlsx")
