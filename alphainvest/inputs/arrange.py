@@ -146,7 +146,12 @@ class _Plan:
         self.sources |= found
 
     def add_experiment(self, by: str | None) -> Any:
-        """The column whose rows share data; None if the table says itself which tests do."""
+        """Find the column whose rows share data, and return its name in the arranged frame.
+
+        Returns:
+            None if there is no such column, or if the table says itself which tests depend on
+            each other.
+        """
         if self.sources.keys() & {"group", "batch", "decision_time", "lag"}:
             return None
         taken = [*self.ignored, by, self.sources.get("id")]
@@ -278,7 +283,11 @@ def _spare(name: str) -> Any:
 
 
 def _names_experiments(table: pd.DataFrame, found: dict[str, Any], by: str | None) -> bool:
-    """Whether the column that looks like the id has one value for several of a stream's tests."""
+    """Whether the column that looks like the id has one value for several of a stream's tests.
+
+    So it is with "experiment" in a table that has a row for each metric. The column then says
+    which tests share data, and is no id.
+    """
     column = found["id"]
     if column_key(column) == "id" or column == ROW_NAMES:
         return False

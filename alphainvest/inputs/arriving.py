@@ -55,7 +55,14 @@ def arriving_tests(
 ) -> Iterator[TestTable]:
     """Tables of the tests that have arrived, each ending with a whole group.
 
-    The arguments are those of `check_tests`.
+    The other arguments are those of `check_tests`. The guards see the first thousand rows or so,
+    at three fixed counts, and the tables that are handed on are not guarded again.
+
+    Args:
+        pipe: JSON Lines. It is read without waiting for more than one line.
+
+    Raises:
+        InputError: At a bad line, or at a time that contradicts the order of arrival.
     """
     keys: list[str] = []
     early = pd.DataFrame()

@@ -77,11 +77,15 @@ def _floats(column: "pd.Series[Any]", check: Callable[[object], float]) -> Float
 
 
 def statuses(frame: pd.DataFrame, missing: Bools) -> Ints:
-    """Each row's status, which is read only where its result is missing."""
+    """Each row's status, which is read only where its result is missing.
+
+    Platforms have a column of that name too, so a word that is not ours counts as finished.
+    """
     status = np.full(len(frame), FINISHED, np.int64)
     if "status" in frame:
-        words = frame["status"][missing].tolist()
-        status[missing] = [STATUSES.get(str(word).strip().lower(), FINISHED) for word in words]
+        cells = frame["status"][missing].tolist()
+        words = (str(cell).strip().lower() for cell in cells)
+        status[missing] = [STATUSES.get(word, FINISHED) for word in words]
     return status
 
 
@@ -140,7 +144,8 @@ def groups(column: "pd.Series[Any]") -> Labels:
         return Labels(codes.astype(np.int64), names)
     what = str(column.name)
     found = Labels.of(column, lambda cell: None if cell == "" else check_name(cell, what))
-    codes, distinct = pd.factorize(np.array([*found.values, None], object))
+    spellings = np.array([*found.values, None], object)
+    codes, distinct = pd.factorize(spellings)
     return Labels(codes[found.codes].astype(np.int64), list(distinct))
 
 

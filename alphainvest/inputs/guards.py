@@ -21,9 +21,15 @@ GUARDS = ("order", "context")
 
 
 def check_trust(trust: Trust) -> set[str]:
-    """The names of the guards that are overruled."""
-    if trust is None or isinstance(trust, bool):
-        return set(GUARDS) if trust else set()
+    """The names of the guards that are overruled.
+
+    >>> sorted(check_trust(True)), check_trust("order")
+    (['context', 'order'], {'order'})
+    """
+    if trust is None or trust is False:
+        return set()
+    if trust is True:
+        return set(GUARDS)
     names: Any = trust if isinstance(trust, list | tuple | set | frozenset) else [trust]
     for name in names:
         if name not in GUARDS:

@@ -12,6 +12,7 @@ MARKS = {"peeked": Usage.PEEKING, "lagged": Usage.LAGS}
 """Columns that mark the tests that weaken a guarantee in ways that the times do not show."""
 
 RESULTS = ("level", "rejected", "wealth")
+"""The columns that deciding a table adds to it."""
 
 OUTCOMES = (
     *("effect", "relative_effect", "lift", "uplift", "estimate", "log2_fold_change", "log_fc"),

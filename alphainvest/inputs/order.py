@@ -120,8 +120,7 @@ def find_order(table: "TestTable", lags: bool) -> Order:
         usage |= Usage.OVERLAP
     usage |= _unfinished_usage(status)
 
-    by_finish = np.arange(count) if finished is None else np.lexsort((ties, finished[rows]))
-    events = _events(release, by_finish, status[rows])
+    events = _events(release, _by_finish(rows, finished, ties), status[rows])
     held = lags and holds_outcomes(table)
     if not held:
         events = _merged(events)
@@ -178,7 +177,13 @@ def _never_falls(values: Ints) -> bool:
 def _starts(
     table: "TestTable", counted: Bools, started: Ints | None, finished: Ints | None
 ) -> tuple[Ints, Ints]:
-    """The rows in order of start, and for each a number that orders the events of one moment."""
+    """The rows in order of start, and for each a number that orders the events of one moment.
+
+    Args:
+        table: If its groups are its experiments, each one's rows are brought together.
+        counted: Whether each row is a test.
+        started: With `finished`, what `_times` gave.
+    """
     rows = np.flatnonzero(counted)
     if started is not None and finished is None:
         rows = rows[np.argsort(started[rows], kind="stable")]
@@ -190,8 +195,19 @@ def _starts(
     return rows[ties], ties
 
 
+def _by_finish(rows: Ints, finished: Ints | None, ties: Ints) -> Ints:
+    """The tests' places in order of finish, which is that of their starts if no time says."""
+    if finished is None:
+        return np.arange(len(rows))
+    return np.lexsort((ties, finished[rows]))
+
+
 def _gathered(codes: Ints) -> Ints:
-    """The order in which each group's members follow its first."""
+    """The order in which each group's members follow its first. The code −1 is no group.
+
+    >>> _gathered(np.array([0, 1, -1, 0])).tolist()
+    [0, 3, 1, 2]
+    """
     places = np.arange(len(codes))
     first = np.full(codes.max(initial=0) + 2, _NEVER)
     np.minimum.at(first, codes, places)
@@ -344,7 +360,9 @@ def _events(release: Ints, by_finish: Ints, status: Ints) -> Ints:
     starts[slots] = False
     events = np.empty(len(starts), np.int64)
     events[starts] = np.arange(START, KINDS * len(release), KINDS)
-    events[slots] = ends * KINDS + np.where(status[ends] == ABANDONED, ABANDON, FINISH)
+    events[slots] = ends * KINDS + FINISH
+    abandoned = slots[status[ends] == ABANDONED]
+    events[abandoned] += ABANDON - FINISH
     return events
 
 

@@ -159,19 +159,27 @@ class TestTable:
         return parts
 
     def with_results(self, columns: dict[str, Any]) -> pd.DataFrame:
-        """The input with result columns. One of its own with such a name gains `_input`."""
+        """The input with result columns. One of its own with such a name gains `_input`.
+
+        Args:
+            columns: Each result's name, with a value for each of the table's rows.
+        """
         own = {
             _spare(self.given, name) if name in columns else name: column
             for name, column in self.given.items()
         }
         for name in ("p_value", "e_value"):
             # The checked copy, so that the result shares no memory with the caller's array.
-            if name in self.frame and (name not in own or own[name].dtype == float):
+            is_replaceable = name not in own or own[name].dtype == float
+            if name in self.frame and is_replaceable:
                 own[name] = getattr(self, name)
         return pd.DataFrame(own | columns, self.given.index, copy=not COPIES_ON_WRITE)
 
     def marked(self, name: str) -> Bools:
-        """The rows with anything but no, false, 0 or nothing in an optional column."""
+        """The rows with anything but no, false, 0 or nothing in an optional column.
+
+        The array is empty if there is no such column, which spares a long table one of its length.
+        """
         if name not in self.frame:
             return np.zeros(0, bool)
         return ~np.isin(answers(self.frame[name]), (NO, EMPTY))
@@ -190,7 +198,9 @@ class TestTable:
 
     def context(self, keys: Sequence[str] | None = None) -> Context:
         """The context as the learner takes it, or only some of its keys."""
-        context = Context.blank(len(self), sorted(self.columns if keys is None else keys))
+        if keys is None:
+            keys = list(self.columns)
+        context = Context.blank(len(self), sorted(keys))
         labels: list[list[str]] = []
         for j, key in enumerate(context.keys):
             column = self.context_columns[key]
@@ -407,7 +417,8 @@ def _shuffled(table: TestTable, seed: int) -> Ints:
     # A test with no group becomes a group of its own, and each group draws a random rank.
     codes = table.groups.codes
     codes = np.where(codes < 0, count + np.arange(count), codes)
-    return rows[np.argsort(random.permutation(2 * count)[codes[rows]], kind="stable")]
+    ranks = random.permutation(2 * count)[codes[rows]]
+    return rows[np.argsort(ranks, kind="stable")]
 
 
 def _take(table: TestTable, rows: Ints, origin: Origin) -> TestTable:

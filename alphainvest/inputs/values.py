@@ -106,13 +106,21 @@ def check_amount(value: object, what: str) -> float:
 
 def check_count(value: object, what: str) -> int:
     """A whole number that is not negative."""
-    if not (_is_number(value) and 0 <= value < 2**62 and value == int(value)):
-        raise InputError(f"{what} is {shown(value)}; it must be a whole number, 0 or more")
-    return int(value)
+    if _is_number(value) and 0 <= value < 2**62:
+        count = int(value)
+        if count == value:
+            return count
+    raise InputError(f"{what} is {shown(value)}; it must be a whole number, 0 or more")
 
 
 def check_weight_is_taken(weight: str, rule: str, terms: Container[str]) -> None:
-    """Refuse a weight that a rule would pass over."""
+    """Refuse a weight that a rule would pass over.
+
+    Args:
+        weight: One of `WEIGHTS`.
+        rule: The rule's name.
+        terms: What the rule takes of each test.
+    """
     if weight not in terms:
         raise InputError(f"{rule} takes no {weight}; weighted-gai++ does")
 

@@ -73,7 +73,8 @@ def from_series(series: "pd.Series[Any]") -> Column:
     """A column of a data frame. One of mixed Python values becomes text."""
     if series.dtype == object:
         cells = series.where(series.notna(), None)
-        return to_column([cell.item() if isinstance(cell, np.generic) else cell for cell in cells])
+        plain = [cell.item() if isinstance(cell, np.generic) else cell for cell in cells]
+        return to_column(plain)
     if isinstance(series.dtype, pd.DatetimeTZDtype):
         in_utc = pa.array(series.dt.tz_convert(None))
         return in_utc.cast(pa.timestamp(series.dtype.unit, "UTC"))
@@ -135,7 +136,11 @@ def text_bytes(column: Column) -> Iterator[bytes]:
 
 
 def holds_any(column: Column, characters: bytes) -> bool:
-    """Whether some cell holds one of these bytes: a quick way to skip work on each cell."""
+    """Whether some cell holds one of these bytes: a quick way to skip work on each cell.
+
+    >>> holds_any(pa.array(["0.5", "12 %"]), b",%")
+    True
+    """
     return any(character in piece for piece in text_bytes(column) for character in characters)
 
 

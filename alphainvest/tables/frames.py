@@ -29,7 +29,11 @@ def as_frame(data: object, column: str | None = None) -> pd.DataFrame:
 
 
 def from_records(records: list[dict[Any, Any]], dtype: type | None = None) -> pd.DataFrame:
-    """A column for each key, unless that makes a huge table of a few values."""
+    """A column for each key, unless that makes a huge table of a few values.
+
+    Raises:
+        LimitError: If it would, as when every record has a key of its own.
+    """
     keys = set[Any]().union(*records)
     cells = len(keys) * len(records)
     values = sum(map(len, records))
@@ -56,9 +60,7 @@ def _convert(data: Any, column: str | None) -> pd.DataFrame:
         data = data.to_pandas()
     if isinstance(data, pd.DataFrame):
         return data
-    results = data if isinstance(data, Mapping) else {"metric": data}
-    if results and all(map(dataclasses.is_dataclass, results.values())):
-        data = [{"metric": name, **dataclasses.asdict(each)} for name, each in results.items()]
+    data = _records_of_results(data) or data
     if not isinstance(data, Iterable):
         raise InputError(f"{shown(data)} is not a table; give a DataFrame")
     has_records = isinstance(data, Sequence) and len(data) > 0 and isinstance(data[0], dict)
@@ -70,3 +72,11 @@ def _convert(data: Any, column: str | None) -> pd.DataFrame:
         return pd.DataFrame(data, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"the data is not a table or one column: {error}") from None
+
+
+def _records_of_results(data: Any) -> list[dict[str, Any]]:
+    """A record for one dataclass, or for each in a mapping from metrics; none for other data."""
+    results = data if isinstance(data, Mapping) else {"metric": data}
+    if not all(map(dataclasses.is_dataclass, results.values())):
+        return []
+    return [{"metric": name, **dataclasses.asdict(each)} for name, each in results.items()]

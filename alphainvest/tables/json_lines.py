@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -23,8 +23,9 @@ _decode = json.JSONDecoder().raw_decode
 
 def is_json(top: str) -> bool:
     """Whether text starts with an object or an array of them, below any fence or comments."""
-    lines = (line.strip() for line in top.splitlines() if not _is_aside(line.strip()))
-    start = "".join("".join(islice(lines, 3)).split())
+    lines = filterfalse(_is_aside, map(str.strip, top.splitlines()))
+    opening = "".join(islice(lines, 3))
+    start = "".join(opening.split())
     return start.startswith(('{"', "{'", "{}", "[{", "[]"))
 
 
@@ -45,7 +46,10 @@ def read_json(source: Source, encoding: str) -> Cells:
 
 
 def _read_like(head: list[tuple[int, Any]], source: Source) -> Cells | None:
-    """The whole file at Arrow's speed, if every line is flat and typed like the first ones."""
+    """The whole file at Arrow's speed, if every line is flat and typed like the first ones.
+
+    Otherwise None, and the caller reads it line by line, which can also name a bad row.
+    """
     first = from_records(head)
     kinds = [column.type for column in first.columns]
     schema = pa.schema(zip(first.names, kinds, strict=True))
@@ -78,7 +82,12 @@ def _count_lines(file: BinaryIO) -> int:
 
 
 def parse_line(line: str, row: int) -> Record | None:
-    """The object on a line, or None if the line is blank or a comment."""
+    """The object on a line, or None if the line is blank or a comment.
+
+    Args:
+        line: The text. A comma after the object is allowed, as in lines cut from an array.
+        row: The line's number, for errors.
+    """
     line = line.strip()
     try:
         record, end = _decode(line)

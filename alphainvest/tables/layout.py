@@ -38,9 +38,10 @@ def find_header(head: Sequence[Sequence[object]], given: int | None = None) -> i
     2
     """
     if given is not None:
-        if not 1 <= given <= len(head) or not filled(head[given - 1]):
+        at = given - 1
+        if at not in range(len(head)) or not filled(head[at]):
             raise InputError(f"{argument('header_row', given)} names a row that is empty")
-        return given - 1
+        return at
     rows = [filled(row[:_HEAD_COLUMNS]) for row in head]
     widest = max(map(len, rows), default=0)
 
@@ -55,15 +56,18 @@ def find_header(head: Sequence[Sequence[object]], given: int | None = None) -> i
         raise InputError("the file holds no table")
 
     # With no numbers to show where the data begins, the first row that is full enough is taken.
-    fullest = _fullest(rows, words)
-    return next(at for at in words if at in fullest or 2 * len(rows[at]) > widest)
+    over_half_full = [at for at in words if 2 * len(rows[at]) > widest]
+    return min(over_half_full + _fullest(rows, words))
 
 
 def _above_data(rows: list[list[str]], words: list[int]) -> int:
     """The header among the rows of words that stand above a row of data."""
     fullest = _fullest(rows, words)
     # A title as wide as the table, as above a single column, has a blank row below it.
-    return next((at for at in fullest if rows[at + 1]), fullest[-1])
+    for at in fullest:
+        if rows[at + 1]:
+            return at
+    return fullest[-1]
 
 
 def _fullest(rows: list[list[str]], places: list[int]) -> list[int]:
@@ -75,7 +79,9 @@ def _fullest(rows: list[list[str]], places: list[int]) -> list[int]:
 
 def _is_note(row: list[str]) -> bool:
     """Whether a row is blank, a comment, a line such as "Exported:", Excel's "sep=" or a fence."""
-    return not row or (len(row) <= 2 and _NOTE.fullmatch(row[0]) is not None)
+    if not row:
+        return True
+    return len(row) <= 2 and _NOTE.fullmatch(row[0]) is not None
 
 
 def from_grid(grid: Sequence[Sequence[object]], header_row: int | None, first: int = 1) -> Cells:

@@ -21,7 +21,13 @@ def allowed_size(packed: int, limit: int = MAX_BYTES) -> int:
 
 
 def check_size(size: int, packed: int | None = None, limit: int = MAX_BYTES) -> None:
-    """Refuse `size` bytes of content that is too large, or that came from too few bytes."""
+    """Refuse content that is too large, or that came from too few bytes.
+
+    Args:
+        size: Its bytes once unpacked.
+        packed: The bytes of the file that it came from, if that was compressed.
+        limit: The most bytes that its format may have.
+    """
     if size > limit:
         raise LimitError(f"the content unpacks to over the limit of {limit >> 30} GiB; split it")
     if packed is not None and size > allowed_size(packed, limit):

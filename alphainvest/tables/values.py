@@ -72,7 +72,10 @@ def decimal_mark(name: str | None) -> str | None:
 
 
 def tidy(text: Column) -> Column:
-    """Text with no padding and one spelling of each accent. An empty cell becomes null."""
+    """Text with no padding and one spelling of each accent. An empty cell becomes null.
+
+    Each step runs only if the column's bytes show a need, so a clean column is not copied.
+    """
     # As signed bytes, spaces, controls and all that is not ASCII come below the printable.
     lowest = min(map(_lowest_byte, text_bytes(text)), default=127)
     if lowest <= ord(" "):
@@ -133,8 +136,9 @@ def _glance(text: Column) -> list[str | None]:
 
 def to_integers(text: Column) -> Column | None:
     """Whole numbers, if every cell is plain digits that a float would hold exactly."""
-    if not all(cell is None or cell.removeprefix("-").isdecimal() for cell in _glance(text)):
-        return None
+    for cell in _glance(text):
+        if cell is not None and not cell.removeprefix("-").isdecimal():
+            return None
     # Arrow would read 0x1F as a number.
     if holds_any(text, b"xX") or longest_bytes(text) > 15:
         return None
@@ -144,7 +148,11 @@ def to_integers(text: Column) -> Column | None:
 
 
 def to_floats(text: Column, mark: str) -> Column | None:
-    """Correctly rounded numbers, if every cell is one when `mark` is the decimal mark."""
+    """Correctly rounded numbers, if every cell is one when `mark` is the decimal mark.
+
+    >>> to_floats(pa.array(["1.234,5", "12 %", "n/a"]), ",").to_pylist()
+    [1234.5, 0.12, None]
+    """
     if not _may_fit(_glance(text), mark):
         return None
     # Arrow reads plain numbers itself. These bytes show that some cell needs more care.
@@ -155,10 +163,11 @@ def to_floats(text: Column, mark: str) -> Column | None:
     if not pc.all(_fits(plain, mark), min_count=0).as_py():
         return None
     # Moving the point in the text keeps 4.35% exactly equal to 0.0435.
-    for old, new in ((_OTHER_MARK[mark], ""), (mark, "."), ("%", "e-2")):
+    respellings = {_OTHER_MARK[mark]: "", mark: ".", "%": "e-2"}
+    for old, new in respellings.items():
         if old != new and holds_any(plain, old.encode()):
             plain = pc.replace_substring(plain, old, new)
-    if holds_any(plain, b" '$\xc2\xe2"):
+    if holds_any(plain, b" '$\xc2\xe2"):  # The last two begin ’, €, £ and ¥ in UTF-8.
         plain = pc.replace_substring_regex(plain, "[ '’$€£¥]", "")
     return plain.cast(pa.float64())
 
@@ -184,7 +193,12 @@ def readings(text: Column, marks: str = ".,") -> dict[str, Column]:
 
 
 def as_quantity(text: Column, numbers: Column) -> Column:
-    """`numbers` in their narrowest type; or the text, if it holds codes, such as 007."""
+    """`numbers` in their narrowest type; or the text, if it holds codes, such as 007.
+
+    Args:
+        text: A column of tidy text.
+        numbers: One of its `readings`.
+    """
     if numbers.null_count == len(numbers):
         return text
     numbers = whole_if_possible(numbers)

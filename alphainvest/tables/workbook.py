@@ -20,7 +20,13 @@ from alphainvest.wording import argument, listed
 
 
 def read_workbook(source: Source, sheet: str | None, header_row: int | None) -> Cells:
-    """The named sheet, or the only one that holds a table."""
+    """The named sheet, or the only one that holds a table.
+
+    Args:
+        source: An Excel or OpenDocument file.
+        sheet: The sheet's name, in any letter case.
+        header_row: The number of the row that names the columns, as the spreadsheet shows it.
+    """
     try:
         check_package(source)
         with source.open() as file, CalamineWorkbook.from_filelike(file) as book:
