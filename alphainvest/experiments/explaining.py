@@ -54,9 +54,9 @@ def _arm(test: Test) -> list[str]:
     if test.last is None:
         return [f"{name} needs a one-sided p-value of {test.level:.2g} or less to win."]
     if test.across:
+        p_value = 1.0 if test.p_value is None else test.p_value
         return [
-            f"That all arms are alike has p = {test.p_value or 1:.2g}; a win needs "
-            f"{test.level:.2g} or less."
+            f"That all arms are alike has p = {p_value:.2g}; a win needs {test.level:.2g} or less."
         ]
     z = scoring.score(test, test.last)
     one_sided = float(special.ndtr(-z))

@@ -62,6 +62,11 @@ def answer(pending: PendingWrite, operation: Operation) -> Decision:
             f"experiment {shown(state.name)} has several arms; send the id of one, such as "
             f"{shown(tests[0].id)}"
         )
+    if operation.id == tests[0].harm_id:
+        raise ConflictError(
+            f"test {shown(operation.id)} is the test for a harm that goes with an arm, and ends "
+            f"with it; send the data to {shown(tests[0].id)}"
+        )
     if operation.kind == events.TEST and stored is not None:
         _check_same_start(pending, operation)
     _take(writer, state, {tests[0].id: operation}, operation.group)

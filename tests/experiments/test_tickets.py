@@ -130,3 +130,19 @@ def test_giving_up_a_test_gives_up_its_arm(stream):
     assert [arm.outcome for arm in verdict.arms] == ["cancelled", "abandoned"]
     with pytest.raises(ai.ConflictError, match="which is final"):
         stream.start("x")
+
+
+def test_a_p_value_sent_for_a_harm_cannot_win_its_arm():
+    stream = ai.open_stream("shop", "sqlite://", rule="paced")
+    experiment = stream.experiment("font")
+    experiment.start(["B"], metric="orders")
+    with pytest.raises(ai.ConflictError, match="test for a harm"):
+        stream.finish("font/orders/B/harm", 1e-9)
+    assert experiment.verdict().verdict == "keep running"
+
+
+def test_explain_gives_a_p_value_that_rounds_to_zero_as_zero():
+    experiment = ai.open_stream("shop", "sqlite://", rule="paced").experiment("colour")
+    successes = {"red": 50_000, "green": 70_000, "blue": 90_000}
+    experiment.look({arm: {"count": 1_000_000, "successes": n} for arm, n in successes.items()})
+    assert "alike has p = 0;" in str(experiment.explain())
