@@ -6,30 +6,29 @@ from typing import NoReturn
 from alphainvest.errors import ConflictError, InputError, LimitError
 from alphainvest.experiments import matching, scoring
 from alphainvest.experiments.design import MAX_TESTS, UNNAMED, Design
-from alphainvest.experiments.records import Outcome
+from alphainvest.experiments.records import GIVEN_UP, Outcome
 from alphainvest.experiments.state import EarlierRun, State, Test
 from alphainvest.experiments.steps import Step
 from alphainvest.wording import listed, shown
-
-_GIVEN_UP = ("abandoned", "cancelled", "retracted")
 
 
 def cancel(state: State, reason: str | None, tests: list[Test]) -> Step:
     """Withdraw an experiment, or an arm, that never launched. Its stakes come back."""
     step = Step()
-    if all(test.outcome == "cancelled" for test in tests if _decides(test)):
+    deciding = [test for test in tests if _decides(test)]
+    if all(test.outcome == "cancelled" for test in deciding):
         return step
-    seen = any(test.last or test.held or not test.running for test in tests if _decides(test))
+    seen = any(test.last or test.held or not test.running for test in deciding)
     if seen or state.restated:
         _refuse(
             state,
             "has launched, so its stake cannot come back: a choice to cancel could follow the "
             "data. Abandon it instead",
         )
-    for test in tests:
-        if _decides(test):
-            test.outcome, test.reason = "cancelled", reason
-            step.give_up(test, "cancel")
+    for test in deciding:
+        test.outcome = "cancelled"
+        test.reason = reason
+        step.give_up(test, "cancel")
     return step
 
 
@@ -37,7 +36,7 @@ def abandon(state: State, reason: str | None, tests: list[Test]) -> Step:
     """Give up what is still running of an experiment, or of an arm. Its stakes are lost."""
     step = Step()
     running = [test for test in tests if test.running]
-    if not running and not any(test.outcome in _GIVEN_UP for test in tests):
+    if not running and not any(test.outcome in GIVEN_UP for test in tests):
         _refuse(state, "has ended, and a decision is final; if its data were faulty, retract it")
     for test in running:
         _give_up(test, "abandoned", reason)
@@ -54,7 +53,7 @@ def retract(state: State, reason: str, tests: list[Test]) -> Step:
         if test.running:
             _give_up(test, "abandoned", reason)
             step.give_up(test, "abandon")
-        elif _decides(test) and test.outcome not in _GIVEN_UP:
+        elif _decides(test) and test.outcome not in GIVEN_UP:
             _give_up(test, "retracted", reason)
             step.give_up(test, "retract")
     return step
@@ -64,20 +63,24 @@ def restart(state: State, design: Design, reason: str | None, now: float) -> tup
     """The next run of an experiment, and the end of this one. The next has new tests and levels."""
     if any(test.outcome == "win" for test in state.primaries):
         _refuse(state, "has a win; retract that first, or run a follow-up under another name")
-    step = (
-        abandon(state, reason, state.tests) if any(test.running for test in state.tests) else Step()
-    )
+    step = Step()
+    if any(test.running for test in state.tests):
+        step = abandon(state, reason, state.tests)
     following = State(state.name, design, now, run=state.run + 1, earlier=state.earlier)
     following.tests = matching.declared_tests(following)
     seen = [test.held or test.last for test in state.primaries]
     if readings := [reading for reading in seen if reading is not None]:
         last = max(readings, key=lambda reading: (reading.day, reading.units))
-        following.earlier = EarlierRun(state.origin, replace(last, day=last.day + state.offset))
+        last = replace(last, day=last.day + state.offset)
+        following.earlier = EarlierRun(state.origin, last)
     return following, step
 
 
 def design_so_far(state: State) -> Design:
-    """The design, with all that the data have added to it."""
+    """The design, with all that the data have added to it.
+
+    A restart begins from it, and a start that is sent again is held against it.
+    """
     first = state.primaries[0]
     metrics = {test.metric: test for test in state.tests}
     design = replace(
@@ -99,10 +102,19 @@ def design_so_far(state: State) -> Design:
 
 
 def add_arm(state: State, arm: str, control: str | None, planned_size: float | None) -> None:
-    """Give a running experiment another arm. After its launch, the arm needs its own control."""
+    """Give a running experiment another arm. After its launch, the arm needs its own control.
+
+    The arm gets a test on each metric, like those of the first arm. Adding it again changes
+    nothing.
+
+    Args:
+        control: The name of a row that holds only the control's units since the arm joined.
+        planned_size: The arm's own plan. By default it has the first arm's.
+    """
     first = state.primaries[0]
-    if (same := next((test for test in state.primaries if test.arm == arm), None)) is not None:
-        if control not in (None, same.control) or same.outcome in _GIVEN_UP:
+    same = next((test for test in state.primaries if test.arm == arm), None)
+    if same is not None:
+        if control not in (None, same.control) or same.outcome in GIVEN_UP:
             _refuse(state, f"has had an arm {shown(arm)}; give the new one another name")
         return
     _check_running(state)
@@ -124,9 +136,14 @@ def add_arm(state: State, arm: str, control: str | None, planned_size: float | N
         plan = replace(state.design, planned_size=planned_size).plan()
     for like in next(state.arms()):
         test = matching.declared_test(state, like.metric, arm, like.role)
-        test.side, test.margin, test.can_win = like.side, like.margin, like.can_win
-        test.plan, test.context, test.share = plan, like.context, None
-        test.control, test.added = control or first.control, control is not None
+        test.side = like.side
+        test.margin = like.margin
+        test.can_win = like.can_win
+        test.context = like.context
+        test.plan = plan
+        test.share = None
+        test.control = control or first.control
+        test.added = control is not None
         state.tests.append(test)
 
 
@@ -149,10 +166,12 @@ def restate(state: State, reason: str) -> None:
 def check_same_start(state: State, design: Design) -> None:
     """A start that is sent again gets the stored answer, unless that would mislead."""
     check_not_given_up(state)
-    so_far, default = vars(design_so_far(state)), vars(Design())
+    so_far = vars(design_so_far(state))
+    default = vars(Design())
     for name, wanted in vars(design).items():
         stored = getattr(state.design, name)
-        if wanted != default[name] and wanted and wanted not in (stored, so_far[name]):
+        is_stated = wanted and wanted != default[name]
+        if is_stated and wanted not in (stored, so_far[name]):
             _refuse(
                 state,
                 f"was started with {name} {shown(stored)}, but now comes with {shown(wanted)}; "
@@ -162,7 +181,7 @@ def check_same_start(state: State, design: Design) -> None:
 
 def check_not_given_up(state: State) -> None:
     """Refuse to go on with an experiment that was cancelled, abandoned or retracted."""
-    if state.tests and state.stage in _GIVEN_UP:
+    if state.tests and state.stage in GIVEN_UP:
         _refuse(state, f"was {state.stage}; restart it, or run it under another name")
 
 
@@ -182,6 +201,7 @@ def tests_of(state: State, arm: str | None) -> list[Test]:
 
 
 def _decides(test: Test) -> bool:
+    """Whether a test has a stake and a decision of its own. A guardrail only vetoes."""
     return test.role != "guardrail"
 
 

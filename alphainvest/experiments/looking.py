@@ -1,5 +1,6 @@
 """Take one experiment's data: the one path of a single look, a ticket and a table."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +38,14 @@ def state_for(name: str, stored: State | None, design: Design) -> State:
 
 
 def admit(writer: Writer, state: State, data: Data, may_guess: bool = False) -> Admitted:
-    """Check data against an experiment. This adds nothing to the write, whatever it raises."""
+    """Check data against an experiment. This adds nothing to the write, whatever it raises.
+
+    Args:
+        may_guess: Whether looks with no plan may be taken for a finished history.
+
+    Raises:
+        ConflictError: The data contradict the design, or need an id that is taken.
+    """
     if state.stage not in ("running", "ended") and state.tests:
         return Admitted(state, data, {}, [])
     matched, conflicts = matching.match(state, data, may_guess)
@@ -55,7 +63,12 @@ def admit(writer: Writer, state: State, data: Data, may_guess: bool = False) -> 
 
 
 def take(writer: Writer, admitted: Admitted, group: str | None = None, **declared: Any) -> Step:
-    """Start the tests that the ledger lacks, and take the new looks. Endings are not queued."""
+    """Start the tests that the ledger lacks, and take the new looks. Endings are not queued.
+
+    Args:
+        group: The name of the tests' group, if it is not to be the experiment's own.
+        declared: What else the primary tests declare at their start, such as a weight.
+    """
     begin(writer, admitted, group, **declared)
     return advance(writer, admitted)
 
@@ -80,7 +93,9 @@ def advance(writer: Writer, admitted: Admitted) -> Step:
 
 
 def _lacks_level(test: Test) -> bool:
-    return test.started and (test.level is None or (test.seeks_harm and test.harm_level is None))
+    """Whether a test's start, or that of its test for a harm, is still in the writer's queue."""
+    lacks_harm_level = test.seeks_harm and test.harm_level is None
+    return test.started and (test.level is None or lacks_harm_level)
 
 
 def _allows_no_test(state: State, matched: matching.Matched) -> bool:
@@ -105,13 +120,13 @@ def _changed_since(test: Test, series: Series) -> str | None:
             return None
         return f"{_shown(old)}, but now comes with {_shown(new)}"
     for new in series.readings:
-        same_look = new.day == old.day or (old.day != old.day and new.units == old.units)
+        same_look = new.units == old.units if math.isnan(old.day) else new.day == old.day
         if same_look and abs(new.effect - old.effect) > old.std_error:
             return f"{_shown(old)}, but that look now has {_shown(new)}"
     return None
 
 
 def _shown(reading: Reading) -> str:
-    if reading.effect != reading.effect or reading.units != reading.units:
+    if math.isnan(reading.effect) or math.isnan(reading.units):
         return f"a one-sided p-value of {reading.p_greater:.6g}"
     return f"an effect of {reading.effect:.6g} in {reading.units:,.0f} units"

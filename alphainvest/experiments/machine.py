@@ -30,7 +30,8 @@ def advance(state: State, matched: Matched, data: Data, elapsed: float) -> Step:
     """
     step = Step()
     for tests in state.arms():
-        if tests[0].outcome in ("running", "win") or any(test.running for test in tests):
+        has_won = tests[0].outcome == "win"
+        if has_won or any(test.running for test in tests):
             looks = {
                 test.id: sift(test, matched[test.id].readings, data, elapsed)
                 for test in tests
@@ -45,7 +46,8 @@ def hold(state: State, matched: Matched) -> None:
     for test in state.tests:
         series = matched.get(test.id)
         if series is not None and (reading := series.readings[-1]).problem is not None:
-            test.held, test.reason = replace(reading, early=False), reading.problem
+            test.held = replace(reading, early=False)
+            test.reason = reading.problem
 
 
 class _Arm:
@@ -57,7 +59,9 @@ class _Arm:
         self.primary = tests[0]
         self.others = [test for test in tests if test.role == "other"]
         self.guardrails = [test for test in tests if test.role == "guardrail"]
-        self.matched, self.looks, self.step = matched, looks, step
+        self.matched = matched
+        self.looks = looks
+        self.step = step
 
     def advance(self) -> None:
         end = self._run() if self.primary.running else -math.inf
@@ -75,11 +79,18 @@ class _Arm:
             self._wait_for(guardrail, looks)
         breach_day = self._first_breach(GUARDRAIL_LEVEL, -math.inf)
         looks = _until(looks, breach_day)
-        self._keep(primary, scoring.score_primary(primary, looks, self.matched.get(primary.id)))
-        end = breach_day if primary.running else self._day_of_last(looks)
+        series = self.matched.get(primary.id)
+        self._keep(primary, scoring.score_primary(primary, looks, series))
+        end = breach_day if primary.running else _day_of_last(primary, looks)
         for guardrail in self.guardrails:
             # The look that decides is held to the plain test, which is the more sensitive.
-            self._score_guardrail(guardrail, -math.inf, end, GUARDRAIL_LEVEL, not primary.running)
+            self._score_guardrail(
+                guardrail,
+                after=-math.inf,
+                until=end,
+                level=GUARDRAIL_LEVEL,
+                plain=not primary.running,
+            )
         for guardrail in self.guardrails:
             if guardrail.running and not primary.running:
                 guardrail.outcome = "clear"  # it never varied
@@ -107,23 +118,30 @@ class _Arm:
         looks = self.looks.get(test.id, [])
         if test.plan is not None and end > -math.inf:
             looks = _until(looks, end)
-        self._keep(test, scoring.score_other(test, looks, self.matched.get(test.id)))
+        series = self.matched.get(test.id)
+        self._keep(test, scoring.score_other(test, looks, series))
         if not test.running:
-            self._finish(test, self._day_of_last(looks, test))
+            self._finish(test, _day_of_last(test, looks))
             return
         held = test.held
-        if self.primary.running or (held and held.problem is not None and not held.early):
+        can_be_corrected = held and held.problem is not None and not held.early
+        if self.primary.running or can_be_corrected:
             return
         day = max(end, looks[-1].day if looks else 0.0)
         if test.last is None:
-            test.outcome, test.reason = "abandoned", "its arm ended before it had any data"
+            test.outcome = "abandoned"
+            test.reason = "its arm ended before it had any data"
             self.step.give_up(test, "abandon", day)
         else:
-            test.outcome, test.reason, test.held = "no change", None, None
+            test.outcome = "no change"
+            test.reason = test.held = None
             self._finish(test, day)
 
     def _finish(self, test: Test, day: float) -> None:
-        self.step.finish(test, day, partial(scoring.interval_at, test, self.matched.get(test.id)))
+        """Ask the ledger to end a test. Its interval waits for the level that the ledger gives."""
+        series = self.matched.get(test.id)
+        bounds = partial(scoring.interval_at, test, series)
+        self.step.finish(test, day, bounds)
 
     def _wait_for(self, guardrail: Test, looks: list[Look]) -> None:
         """No look decides an arm unless each guardrail has had a sound one that is as recent."""
@@ -143,6 +161,7 @@ class _Arm:
                 look.objection = f"waiting for the guardrail {shown(guardrail.metric)}: {problem}"
 
     def _first_breach(self, level: float, after: float) -> float:
+        """The first day past `after` on which any guardrail is breached, or infinity."""
         days = [
             scoring.breach_day(guardrail, self._watched(guardrail, after, math.inf), level)
             for guardrail in self.guardrails
@@ -157,9 +176,11 @@ class _Arm:
         self._keep(guardrail, scoring.score_guardrail(guardrail, looks, series, level, plain))
 
     def _watched(self, guardrail: Test, after: float, until: float) -> list[Look]:
+        """A guardrail's new looks past the day `after`, up to and with the day `until`."""
         return [look for look in self.looks.get(guardrail.id, []) if after < look.day <= until]
 
     def _veto(self) -> bool:
+        """Mark the arm as vetoed if a guardrail is breached, and say whether one is."""
         breached = [test.metric for test in self.guardrails if test.outcome == "breached"]
         if breached:
             self.primary.outcome = "vetoed"
@@ -167,14 +188,19 @@ class _Arm:
             self.primary.win_chance = self.primary.more_units = None
         return bool(breached)
 
-    def _day_of_last(self, looks: list[Look], test: Test | None = None) -> float:
-        last = (test or self.primary).last
-        return next((look.day for look in looks if look.reading is last), math.inf)
-
     def _keep(self, test: Test, points: list[scoring.PointRow]) -> None:
+        """Add a test's new points to the path that the step will store."""
         if points:
             self.step.path.setdefault(test.id, []).extend(points)
 
 
+def _day_of_last(test: Test, looks: list[Look]) -> float:
+    """The day of the test's latest look that counted; infinity if that is not among these."""
+    days = (look.day for look in looks if look.reading is test.last)
+    return next(days, math.inf)
+
+
 def _until(looks: list[Look], day: float) -> list[Look]:
-    return looks if day == math.inf else [look for look in looks if look.day <= day]
+    if day == math.inf:
+        return looks
+    return [look for look in looks if look.day <= day]

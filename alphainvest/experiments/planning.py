@@ -48,29 +48,34 @@ def forecast(stream: "Stream", name: str, design: Design, wish: Wish) -> Forecas
         raise InputError(f"daily_units is {wish.daily_units}; it must be above 0")
     size = design.planned_size or max(_FIRST_GUESS, design.min_size or 0)
     for _ in range(1 if design.planned_size else _ROUNDS):
-        test = _strictest(stream, name, replace(design, planned_size=size, planned_days=None))
+        trial = replace(design, planned_size=size, planned_days=None)
+        test = _strictest(stream, name, trial)
         shift = _needed_shift(test, wish.power)
         size, effect = _sized(test, shift, design, wish)
     assert test.level is not None
     total = math.ceil(size * _total_over_pair(design))
-    if_real, if_null = (total * _prospect(test, each).progress for each in (shift, 0.0))
+    if_real = total * _prospect(test, shift).progress
+    if_null = total * _prospect(test, 0.0).progress
+    longest = total * design.longest
+    planned_size = math.ceil(size)
 
     def traffic(units: float) -> str:
         days = _days(units, design, wish)
-        return f"{math.ceil(units):,} units" + ("" if days is None else f" ({days:,} days)")
+        words = f"{math.ceil(units):,} units"
+        return words if days is None else f"{words} ({days:,} days)"
 
     summary = (
-        f"Expect a level of {test.level:.2g}. With a planned size of {math.ceil(size):,}, a true "
+        f"Expect a level of {test.level:.2g}. With a planned size of {planned_size:,}, a true "
         f"effect of {effect:+.3g} wins {wish.power:.0%} of the time. In all arms, the plan "
         f"is {traffic(total)}. Expect it to take {traffic(if_real)} if that effect is real, "
-        f"{traffic(if_null)} if there is none, and at most {traffic(total * design.longest)}."
+        f"{traffic(if_null)} if there is none, and at most {traffic(longest)}."
     )
     return Forecast(
         level=test.level,
-        planned_size=math.ceil(size),
+        planned_size=planned_size,
         total_size=total,
         expected_size=math.ceil(if_real),
-        longest_size=math.ceil(total * design.longest),
+        longest_size=math.ceil(longest),
         days=_days(total, design, wish),
         effect=effect,
         power=wish.power,
@@ -79,6 +84,7 @@ def forecast(stream: "Stream", name: str, design: Design, wish: Wish) -> Forecas
 
 
 def _days(units: float, design: Design, wish: Wish) -> int | None:
+    """How long so many units take to come, or the plan's minimum; None with no daily traffic."""
     if wish.daily_units is None:
         return None
     return math.ceil(max(units / wish.daily_units, design.min_days))
@@ -88,7 +94,8 @@ def _strictest(stream: "Stream", name: str, design: Design) -> Test:
     """The arm that would get the lowest level."""
     writer = start_writing(stream.ledger.begin(may_fit=True))
     # A name that nobody has used, so that an experiment can be planned again for its restart.
-    state = State(f"{name} (planned {time.time_ns()})"[-200:], design, time.time())
+    unused_name = f"{name} (planned {time.time_ns()})"
+    state = State(unused_name[-200:], design, time.time())
     state.tests = matching.declared_tests(state)
     writer.start(state)
     writer.flush()
@@ -110,7 +117,8 @@ def _sized(test: Test, shift: float, design: Design, wish: Wish) -> tuple[float,
         "alternative": "greater" if test.side > 0 else "less",
         "margin": test.margin,
     }
-    inflation = (shift / float(special.ndtri(wish.power) - special.ndtri(test.level))) ** 2
+    one_look_shift = float(special.ndtri(wish.power) - special.ndtri(test.level))
+    inflation = (shift / one_look_shift) ** 2
     if design.planned_size is not None:
         size = design.planned_size / inflation
         return design.planned_size, ab.detectable_effect(test.level, size=size, **question)
@@ -130,10 +138,11 @@ def _needed_shift(test: Test, power: float) -> float:
 
 
 def _prospect(test: Test, shift: float) -> stopping.Prospect:
+    """The arm's power and expected size, if its true gain is `shift` standard errors."""
     assert test.plan is not None
     assert test.level is not None
     plan = replace(test.plan, min_days=0.0)
-    return stopping.prospect(plan, test.level, stopping.Prior(*test.prior or ()), shift)
+    return stopping.prospect(plan, test.level, test.effect_prior, shift)
 
 
 def _total_over_pair(design: Design) -> float:

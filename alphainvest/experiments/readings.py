@@ -40,16 +40,23 @@ class Reading:
         """In both arms together."""
         return self.control_units + self.treatment_units
 
+    @property
+    def whole_units(self) -> int | None:
+        """The units as a user sees them, or None if they are not known."""
+        units = self.units
+        return round(units) if units > 0 else None
+
     def repeats(self, other: "Reading | None") -> bool:
         """Whether this is the same data as another reading, up to rounding."""
         if other is None or (self.problem is None) != (other.problem is None):
             return False
-        nearer_tails = (min(each.p_greater, each.p_less) for each in (self, other))
-        return (
-            not abs(self.units - other.units) > 0
-            and not abs(self.effect - other.effect) > 1e-9 * abs(self.effect)
-            and _same(*nearer_tails)
-        )
+        # Each check is for a difference, so that an unknown number passes it.
+        if abs(self.units - other.units) > 0:
+            return False
+        if abs(self.effect - other.effect) > 1e-9 * abs(self.effect):
+            return False
+        nearer_tail = min(self.p_greater, self.p_less)
+        return _same(nearer_tail, min(other.p_greater, other.p_less))
 
 
 NO_READING = Reading(*(math.nan,) * 9)
@@ -125,8 +132,13 @@ class Data:
 
 def known(number: float | None) -> float | None:
     """A plain float, or None for NaN."""
-    return None if number is None or number != number else float(number)
+    if number is None or math.isnan(number):
+        return None
+    return float(number)
 
 
 def _same(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=1e-6) or (one != one and other != other)
+    """Equal up to rounding, or both unknown."""
+    if math.isnan(one):
+        return math.isnan(other)
+    return math.isclose(one, other, rel_tol=1e-6)

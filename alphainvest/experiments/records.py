@@ -11,6 +11,8 @@ from alphainvest.stopping import Plan
 Advice = Literal["ship", "do not ship", "keep running", "guardrail breached", "bad data"]
 Stage = Literal["running", "ended", "cancelled", "abandoned", "retracted"]
 Role = Literal["primary", "other", "guardrail"]
+GIVEN_UP = ("abandoned", "cancelled", "retracted")
+"""The outcomes, and the stages, that leave no decision standing."""
 Outcome = Literal[
     "running",
     "win",

@@ -19,6 +19,8 @@ from alphainvest.stopping.layout import Floats
 PointRow = tuple[Any, ...]
 """A `Point`'s fields from `day` on."""
 
+StoredInterval = list[float | None]
+"""An interval as a `Test` keeps it, with None for an open end."""
 _OUTCOMES: dict[int, Outcome] = {
     stopping.GO_ON: "running",
     stopping.WIN: "win",
@@ -31,7 +33,15 @@ _KEPT_ON_RESTATING = 0.5
 
 
 def score_primary(test: Test, looks: list[Look], series: Series | None) -> list[PointRow]:
-    """Take looks until one finds a harm, or the stopping rule ends the arm."""
+    """Take looks until one finds a harm, or the stopping rule ends the arm.
+
+    Like the other `score_` functions, it changes `test` in place and returns the new points of its
+    path.
+
+    Args:
+        looks: The new ones, with those that were objected to: the path shows them too.
+        series: Their source, or None if the call has no data for this test.
+    """
     if series is None or not looks:
         return []
     if test.plan is None:
@@ -40,44 +50,53 @@ def score_primary(test: Test, looks: list[Look], series: Series | None) -> list[
     if not sound:
         return _note(test, looks, {})
     columns = _Columns(test, test.plan, sound)
-    harm = columns.anytime_p(worse=True) / _side_share(test)
-    count = _through_first(harm <= (test.harm_level or 0.0))
-    judged = _judge(test, test.plan, columns, count, sound[count - 1].final)
-    count = len(judged.outcome)
-    _take_judgement(test, judged, columns.z[count - 1], sound[count - 1].reading)
+    harm_p = columns.anytime_p(worse=True) / _side_share(test)
+    until_harm = _through_first(harm_p <= (test.harm_level or 0.0))
+    judged = _judge(test, test.plan, columns, until_harm, sound[until_harm - 1].final)
+    place = len(judged.outcome) - 1
+    latest = sound[place]
+    _take_judgement(test, judged, columns.z[place], latest.reading)
     test.method = series.method
-    test.harm_p_value = min(float(harm[:count].min()), test.harm_p_value or 1.0)
+    lowest_harm_p = float(harm_p[: place + 1].min())
+    test.harm_p_value = min(lowest_harm_p, test.harm_p_value or 1.0)
     if test.harm_level is not None and test.harm_p_value <= test.harm_level:
-        _take_harm(test, columns, count - 1, sound[count - 1].reading)
+        _take_harm(test, columns, place, latest.reading)
     lines = zip(columns.z.tolist(), judged.win_z.tolist(), judged.stop_z.tolist(), strict=False)
-    return _note(test, _through(looks, sound[count - 1], test), _by_look(sound, columns, lines))
+    scored = _by_look(sound, columns, lines)
+    return _note(test, _through(looks, latest, test), scored)
 
 
 def score_other(test: Test, looks: list[Look], series: Series | None) -> list[PointRow]:
-    """Take looks until one finds a gain or a harm, or the plan ends."""
+    """Take looks until one finds a gain or a harm, or the plan ends.
+
+    The test is two-sided. Its outcome stays "running" if neither is found, as it ends with its arm.
+    """
     looks = up_to_end(test, looks)
     sound = [look for look in looks if look.objection is None]
     if series is None or not sound:
         return _note(test, looks, {})
     test.method = series.method
     if test.plan is None:
-        reading = sound[-1].reading
-        better, worse = _tails(test, reading)
-        test.p_value = min(min(better, worse) * (1 if test.across else 2), 1.0)
+        nearer_tail = min(_tails(test, sound[-1].reading))
+        sides = 1 if test.across else 2
+        test.p_value = min(nearer_tail * sides, 1.0)
         test.outcome = "no change"
         return _note(test, looks, _at_one_look(test, sound[-1]))
     assert test.level is not None
     columns = _Columns(test, test.plan, sound)
-    better_p, worse_p = columns.anytime_p(worse=False), columns.anytime_p(worse=True)
+    better_p = columns.anytime_p(worse=False)
+    worse_p = columns.anytime_p(worse=True)
     p_values = 2 * np.minimum(better_p, worse_p) / _side_share(test)
     last = _through_first(p_values <= test.level) - 1
-    test.p_value = min(float(p_values[: last + 1].min()), test.p_value or 1.0)
+    lowest_p = float(p_values[: last + 1].min())
+    test.p_value = min(lowest_p, test.p_value or 1.0)
     test.progress = float(columns.progress[last])
-    line = columns.line(test.level / 2 * _side_share(test), last)
-    test.interval = _interval(test, sound[last].reading, float(columns.z[last]), line, line)
+    each_side = test.level / 2 * _side_share(test)
+    test.interval = columns.interval(sound[last].reading, each_side, last)
     if test.p_value <= test.level:
         test.outcome = "gain" if better_p[last] < worse_p[last] else "harm"
-    return _note(test, _through(looks, sound[last], test), _by_look(sound, columns))
+    taken = _through(looks, sound[last], test)
+    return _note(test, taken, _by_look(sound, columns))
 
 
 def breach_day(test: Test, looks: list[Look], level: float) -> float:
@@ -86,16 +105,24 @@ def breach_day(test: Test, looks: list[Look], level: float) -> float:
     if not sound:
         return math.inf
     if test.plan is None:
-        breached = np.array([_tails(test, look.reading)[1] <= level for look in sound])
+        harm_p = np.array([_tails(test, look.reading)[1] for look in sound])
     else:
-        breached = _Columns(test, test.plan, sound).anytime_p(worse=True, ends=False) <= level
-    return sound[int(breached.argmax())].day if breached.any() else math.inf
+        harm_p = _Columns(test, test.plan, sound).anytime_p(worse=True, ends=False)
+    breached = harm_p <= level
+    if not breached.any():
+        return math.inf
+    return sound[int(breached.argmax())].day
 
 
 def score_guardrail(
     test: Test, looks: list[Look], series: Series | None, level: float, plain: bool
 ) -> list[PointRow]:
-    """Take all the looks. With `plain`, the latest is judged as if it were the only one."""
+    """Take all the looks, and find the guardrail "breached" or "clear".
+
+    Args:
+        level: One-sided, for a harm. It is shared among the looks.
+        plain: Judge the latest look as if it were the only one, as when it ends the arm.
+    """
     sound = [look for look in looks if look.objection is None]
     lines: dict[int, PointRow] = {}
     if test.plan is None:
@@ -105,8 +132,7 @@ def score_guardrail(
         lines = _by_look(sound, columns)
         test.progress = float(columns.progress[-1])
         test.p_value = float(columns.anytime_p(worse=True, ends=False)[-1])
-        line = columns.line(level, len(sound) - 1, ends=False)
-        test.interval = _interval(test, sound[-1].reading, float(columns.z[-1]), line, line)
+        test.interval = columns.interval(sound[-1].reading, level, len(sound) - 1, ends=False)
     points = _note(test, looks, lines)
     if test.last is None or not (sound or plain):
         return points
@@ -114,7 +140,9 @@ def score_guardrail(
         test.p_value = _tails(test, test.last)[1]
         own = series if sound else None
         test.interval = _exact_interval(test, own, test.last, level, level)
-    test.level, test.method = level, series.method if series else test.method
+    test.level = level
+    if series is not None:
+        test.method = series.method
     # Across arms there is no control to fall below.
     breached = test.p_value is not None and test.p_value <= level and not test.across
     test.outcome = "breached" if breached else "clear"
@@ -136,9 +164,11 @@ def interval_at(test: Test, series: Series | None, level: float) -> Interval | N
     """An ended test's interval. Each end is at the level at which its side finds an effect."""
     ends = test.interval
     if test.plan is None and test.last is not None and not test.across:
-        better_level = test.harm_level or level
-        levels = (level, better_level) if test.role == "primary" else (level / 2, level / 2)
-        ends = _exact_interval(test, series, test.last, *levels)
+        if test.role == "primary":
+            worse_level, better_level = level, test.harm_level or level
+        else:
+            worse_level = better_level = level / 2
+        ends = _exact_interval(test, series, test.last, worse_level, better_level)
     return opened(ends)
 
 
@@ -146,7 +176,8 @@ def forget_looks(test: Test) -> None:
     """Begin a test's path anew, at what is left of its level."""
     assert test.last is not None
     if test.plan is not None and test.role == "primary":
-        test.unspent *= 1 - float(test.plan.spent(test.progress or 0.0))
+        spent = float(test.plan.spent(test.progress or 0.0))
+        test.unspent *= 1 - spent
     test.restatements += 1
     test.since = known(test.last.day)
     test.last = test.held = test.carried = test.reason = test.interval = None
@@ -155,9 +186,17 @@ def forget_looks(test: Test) -> None:
 
 
 class _Columns:
-    """Sound looks as arrays. Scores are signed so that positive is better."""
+    """Sound looks as arrays. Scores are signed so that positive is better.
+
+    Attributes:
+        better_z: The score of the p-value for a gain, as `worse_z` is of that for a harm.
+        progress: Each look's size as a share of the plan.
+        share: The same as a share of the longest that the test may run.
+        at_end: True at the first look that reaches the declared end.
+    """
 
     def __init__(self, test: Test, plan: Plan, looks: list[Look]) -> None:
+        self._test = test
         rows = [
             (*_tails(test, look.reading), look.reading.units, look.day, look.reading.std_error)
             for look in looks
@@ -165,7 +204,8 @@ class _Columns:
         table = np.array(rows).T
         self.units, self.day, self.std_error = table[2:]
         scores = -special.ndtri(table[:2])
-        self.better_z, self.worse_z = np.minimum(np.maximum(scores, -_LARGEST_Z), _LARGEST_Z)
+        scores = np.minimum(np.maximum(scores, -_LARGEST_Z), _LARGEST_Z)
+        self.better_z, self.worse_z = scores
         # The smaller tail keeps its digits, so it gives the score that is shown.
         self.z = np.where(self.worse_z > self.better_z, -self.worse_z, self.better_z)
         self.progress = plan.progress(self.units, self.day)
@@ -177,11 +217,20 @@ class _Columns:
                 break
 
     def anytime_p(self, worse: bool, ends: bool = True) -> Floats:
+        """Each look's p-value for a harm (`worse`) or a gain, allowing for the looks before it.
+
+        With `ends`, the look at the declared end gets all that is left of the level.
+        """
         scores = self.worse_z if worse else self.better_z
         return stopping.anytime_p(scores, self.share, self.at_end & ends)
 
-    def line(self, level: float, place: int, ends: bool = True) -> float:
-        return float(stopping.anytime_z(level, self.share[place], ends and self.at_end[place]))
+    def interval(
+        self, reading: Reading, level: float, place: int, ends: bool = True
+    ) -> StoredInterval | None:
+        """The interval at one look, with `level` for each side, allowing for the other looks."""
+        at_end = ends and self.at_end[place]
+        line = float(stopping.anytime_z(level, self.share[place], at_end))
+        return _interval(self._test, reading, float(self.z[place]), line, line)
 
 
 def _score_once(test: Test, look: Look, series: Series) -> list[PointRow]:
@@ -190,7 +239,8 @@ def _score_once(test: Test, look: Look, series: Series) -> list[PointRow]:
         return _note(test, [look], {})
     better, test.harm_p_value = _tails(test, look.reading)
     test.p_value = better if test.can_win else 1.0
-    test.method, test.ranking = series.method, series.ranking
+    test.method = series.method
+    test.ranking = series.ranking
     test.outcome = "no win"
     return _note(test, [look], _at_one_look(test, look))
 
@@ -198,17 +248,23 @@ def _score_once(test: Test, look: Look, series: Series) -> list[PointRow]:
 def _judge(
     test: Test, plan: Plan, columns: _Columns, count: int, final: bool
 ) -> stopping.Judgement:
-    assert test.level is not None
+    """What the stopping rule makes of the first `count` looks, up to one that ends the arm."""
     z = columns.z if test.can_win else np.minimum(columns.z, 0.0)
     looks = stopping.Looks(
-        z[:count], columns.units[:count], columns.day[:count], columns.std_error[:count]
+        z[:count],
+        columns.units[:count],
+        columns.day[:count],
+        columns.std_error[:count],
     )
-    prior = stopping.Prior(*test.prior or ())
-    level = max(test.level * test.unspent, 1e-300)
-    return stopping.judge(plan, level, prior, looks, test.carried, final)
+    return stopping.judge(plan, test.level_left, test.effect_prior, looks, test.carried, final)
 
 
 def _take_judgement(test: Test, judged: stopping.Judgement, z: float, reading: Reading) -> None:
+    """Copy the stopping rule's word on its last look into the test.
+
+    The ledger decides by p ≤ level, so the p-value is kept on the side of the level that the
+    outcome is on, whatever the rounding.
+    """
     assert test.level is not None
     test.outcome = _OUTCOMES[int(judged.outcome[-1])]
     p_value = min(float(judged.p_value[-1]) / test.unspent, 1.0)
@@ -216,27 +272,33 @@ def _take_judgement(test: Test, judged: stopping.Judgement, z: float, reading: R
         test.p_value = min(p_value, test.level)
     else:
         test.p_value = max(p_value, math.nextafter(test.level, 1))
-    test.progress, test.win_z = float(judged.progress[-1]), _finite(judged.win_z[-1])
-    test.carried = judged.carried if test.running else None
-    test.win_chance = _finite(judged.win_chance[-1]) if test.running else None
-    test.more_units = _finite(judged.more_size[-1]) if test.running else None
+    test.progress = float(judged.progress[-1])
+    test.win_z = _finite(judged.win_z[-1])
+    if test.running:
+        test.carried = judged.carried
+        test.win_chance = _finite(judged.win_chance[-1])
+        test.more_units = _finite(judged.more_size[-1])
+    else:
+        test.carried = test.win_chance = test.more_units = None
     # The far end must not show a harm that the side account has not found.
     high_z = max(float(judged.high_z[-1]), -z)
-    test.interval = _interval(test, reading, float(z), float(judged.low_z[-1]), high_z)
+    low_z = float(judged.low_z[-1])
+    test.interval = _interval(test, reading, float(z), low_z, high_z)
 
 
 def _take_harm(test: Test, columns: _Columns, place: int, reading: Reading) -> None:
+    """End an arm for the harm found at the look in this `place`."""
     assert test.harm_level is not None
     if test.running:
         # The stopping rule did not end the arm, so it has no p-value for this end.
         test.p_value = 1.0
     test.outcome = "harm"
     test.carried = test.win_chance = test.more_units = None
-    line = columns.line(test.harm_level * _side_share(test), place)
-    test.interval = _interval(test, reading, float(columns.z[place]), line, line)
+    test.interval = columns.interval(reading, test.harm_level * _side_share(test), place)
 
 
 def _side_share(test: Test) -> float:
+    """The share of its level that a test for a harm, or of another metric, has after restating."""
     return _KEPT_ON_RESTATING**test.restatements
 
 
@@ -249,23 +311,31 @@ def _tails(test: Test, reading: Reading) -> tuple[float, float]:
 
 def _interval(
     test: Test, reading: Reading, z: float, worse_z: float, better_z: float
-) -> list[float | None] | None:
-    """So many errors to each side of the effect. The error is the one that gives the score z."""
+) -> StoredInterval | None:
+    """So many errors to each side of the effect. The error is the one that gives the score z.
+
+    Args:
+        worse_z: How many errors the interval reaches to the worse side, and `better_z` to the
+            better.
+    """
     gain = test.side * (reading.effect - test.margin)
     error = gain / z if 1 < abs(z) < _LARGEST_Z else reading.std_error
     if not error > 0:
         return None
-    worse, better = gain - worse_z * error, gain + better_z * error
+    worse = gain - worse_z * error
+    better = gain + better_z * error
     # Rounding must not put an end on the wrong side of the margin.
-    worse = min(worse, 0.0) if z <= worse_z else worse
-    better = max(better, 0.0) if -z <= better_z else better
+    if z <= worse_z:
+        worse = min(worse, 0.0)
+    if -z <= better_z:
+        better = max(better, 0.0)
     ends = sorted(test.margin + test.side * end for end in (worse, better))
     return [_finite(end) for end in ends]
 
 
 def _exact_interval(
     test: Test, series: Series | None, reading: Reading, worse_level: float, better_level: float
-) -> list[float | None] | None:
+) -> StoredInterval | None:
     """The interval of the test itself if its source has one, and else the normal one."""
     if not (0 < worse_level < 0.5 and 0 < better_level < 0.5):
         return None
@@ -294,7 +364,8 @@ def _through(looks: list[Look], last: Look, test: Test) -> list[Look]:
     """An ended test has no use for the looks after the one that ended it."""
     if test.running:
         return looks
-    return looks[: next(place for place, look in enumerate(looks) if look is last) + 1]
+    place = next(place for place, look in enumerate(looks) if look is last)
+    return looks[: place + 1]
 
 
 def _by_look(sound: list[Look], columns: _Columns, lines: Any = None) -> dict[int, PointRow]:
@@ -306,11 +377,16 @@ def _by_look(sound: list[Look], columns: _Columns, lines: Any = None) -> dict[in
 
 
 def _at_one_look(test: Test, look: Look) -> dict[int, PointRow]:
+    """As `_by_look`, for a test with no plan: it has a score, but no progress or lines."""
     return {id(look): (None, score(test, look.reading), None, None)}
 
 
 def _note(test: Test, looks: list[Look], scored: dict[int, PointRow]) -> list[PointRow]:
-    """Remember the latest look, and give the path's new points."""
+    """Remember the latest look, and give the path's new points.
+
+    Args:
+        scored: From `_by_look` or `_at_one_look`. A look that is not in it was passed over.
+    """
     points = []
     for look in looks:
         reading = look.reading
@@ -329,4 +405,5 @@ def _note(test: Test, looks: list[Look], scored: dict[int, PointRow]) -> list[Po
 
 
 def _finite(number: float) -> float | None:
+    """None for NaN and infinity, which JSON cannot hold."""
     return float(number) if math.isfinite(number) else None

@@ -3,6 +3,7 @@
 Passing over a look can only delay a decision, so no check here raises an error rate.
 """
 
+import math
 from dataclasses import dataclass
 
 from alphainvest.experiments.readings import Data, Reading
@@ -35,7 +36,13 @@ class Look:
 
 
 def sift(test: Test, readings: list[Reading], data: Data, elapsed: float) -> list[Look]:
-    """The looks that a test has not had yet, each with any objection to it."""
+    """The looks that a test has not had yet, each with any objection to it.
+
+    Args:
+        readings: The test's looks in this call, in time order. With no plan only the last is used.
+        data: The whole call, which says whether it is a history and whether it has ended.
+        elapsed: Days since the start by the clock, for a reading that has no day.
+    """
     plan = test.plan
     if plan is None:
         readings = readings[-1:]
@@ -49,14 +56,15 @@ def sift(test: Test, readings: list[Reading], data: Data, elapsed: float) -> lis
             continue
         mismatch = _mismatch(reading, test.share)
         objection = mismatch or _objection(reading, last, held, final)
-        day = reading.day if reading.day == reading.day else elapsed
+        day = elapsed if math.isnan(reading.day) else reading.day
         looks.append(Look(reading, day, objection, final))
         at_end = not past_end and has_ended(plan, reading.units, day)
         if mismatch and not past_end and (reading is latest or at_end):
             # A mismatch that lasts casts doubt on the looks before it too.
             del looks[:-1]
         if objection is None:
-            last, held, past_end = reading, None, past_end or at_end
+            last, held = reading, None
+            past_end = past_end or at_end
         else:
             held = reading
     return looks
@@ -74,6 +82,11 @@ def has_ended(plan: Plan | None, units: float, day: float) -> bool:
 
 
 def _is_new(reading: Reading, test: Test, history: bool, final: bool) -> bool:
+    """Whether a reading comes after all that the test has had.
+
+    Days are compared with `not <`, so that a reading with no day passes. The same totals count
+    again only when they are now declared final.
+    """
     last, held = test.last, test.held
     if held is not None and reading.day < held.day:
         return False
@@ -84,7 +97,9 @@ def _is_new(reading: Reading, test: Test, history: bool, final: bool) -> bool:
     if not history:
         return not reading.day < last.day
     # A backfill of a day that has counted is no new look: the next day's totals include it.
-    return reading.day > last.day or (not reading.day < last.day and reading.units > last.units)
+    if reading.day < last.day:
+        return False
+    return reading.day > last.day or reading.units > last.units
 
 
 def _repeats(reading: Reading, other: Reading) -> bool:
@@ -92,10 +107,13 @@ def _repeats(reading: Reading, other: Reading) -> bool:
 
 
 def _mismatch(reading: Reading, share: float | None) -> str | None:
+    """How the counts fail to fit the arm's planned `share` of the units; None if they fit."""
     if reading.problem is not None or share is None:
         return reading.problem if reading.mismatch else None
     expected = reading.units * share
-    if not abs(reading.treatment_units - expected) > _MISMATCH_Z * (expected * (1 - share)) ** 0.5:
+    spread = (expected * (1 - share)) ** 0.5
+    excess = reading.treatment_units - expected
+    if not abs(excess) > _MISMATCH_Z * spread:
         return None
     return (
         f"sample-ratio mismatch: the control has {reading.control_units:,.0f} units and the "
@@ -106,6 +124,13 @@ def _mismatch(reading: Reading, share: float | None) -> str | None:
 def _objection(
     reading: Reading, last: Reading | None, held: Reading | None, final: bool
 ) -> str | None:
+    """Why a reading cannot be trusted beside the looks before it; None if it can.
+
+    Args:
+        last: The latest look that counted.
+        held: A later one that did not, which this one may confirm.
+        final: Whether no look will follow. A jump then counts, as nothing could confirm it.
+    """
     if reading.problem is not None:
         return reading.problem
     if last is None:
@@ -128,7 +153,9 @@ def _objection(
 
 
 def _jumps(reading: Reading, before: Reading) -> bool:
-    return abs(reading.effect - before.effect) > _JUMP * max(reading.std_error, before.std_error)
+    """Whether the effect has moved further than chance would move it."""
+    error = max(reading.std_error, before.std_error)
+    return abs(reading.effect - before.effect) > _JUMP * error
 
 
 def _confirms(reading: Reading, held: Reading | None) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 from alphainvest.experiments.design import UNNAMED, Design
 from alphainvest.experiments.readings import Ranking, Reading
-from alphainvest.experiments.records import Outcome, Role, Stage
+from alphainvest.experiments.records import GIVEN_UP, Outcome, Role, Stage
 from alphainvest.records import Interval
-from alphainvest.stopping import Plan
+from alphainvest.stopping import Plan, Prior
 
 
 @dataclass(slots=True)
@@ -85,6 +85,17 @@ class Test:
         return f"{self.id}/harm"
 
     @property
+    def level_left(self) -> float:
+        """What restatements have left of a started test's level. It is never quite 0."""
+        assert self.level is not None
+        return max(self.level * self.unspent, 1e-300)
+
+    @property
+    def effect_prior(self) -> Prior:
+        """The stored `prior` as the stopping rule takes it, or the default if there is none."""
+        return Prior(*self.prior or ())
+
+    @property
     def troubled(self) -> bool:
         """Whether the test waits for better data than its latest."""
         return self.running and self.held is not None and not self.held.early
@@ -147,7 +158,7 @@ class State:
         outcomes = {test.outcome for test in self.primaries}
         if "running" in outcomes:
             return "running"
-        if outcomes - {"retracted", "abandoned", "cancelled"}:
+        if outcomes.difference(GIVEN_UP):
             return "ended"
         if "retracted" in outcomes:
             return "retracted"
@@ -176,7 +187,11 @@ def opened(ends: list[float | None] | None) -> Interval | None:
     if ends is None:
         return None
     low, high = ends
-    return -math.inf if low is None else low, math.inf if high is None else high
+    if low is None:
+        low = -math.inf
+    if high is None:
+        high = math.inf
+    return low, high
 
 
 def loaded(stored: Mapping[str, Any]) -> State:
@@ -190,6 +205,7 @@ def loaded(stored: Mapping[str, Any]) -> State:
 
 
 def _test(stored: Mapping[str, Any]) -> Test:
+    """A test from its JSON, with the records that it holds."""
     test = Test(**stored)
     test.plan = stored["plan"] and Plan(**stored["plan"])
     test.last = stored["last"] and _reading(stored["last"])
@@ -199,7 +215,7 @@ def _test(stored: Mapping[str, Any]) -> Test:
 
 
 def _reading(stored: Mapping[str, Any]) -> Reading:
-    # JSON keeps NaN as null.
+    """A reading from its JSON, in which an unknown number is null."""
     fields: dict[str, Any] = {
         name: math.nan if value is None else value for name, value in stored.items()
     }

@@ -31,6 +31,8 @@ NO_GROUP = ""
 
 @dataclass(slots=True)
 class _Start:
+    """A queued start. With `of_harm` it is of the test for a harm that goes with `test`."""
+
     test: Test
     operation: Operation
     of_harm: bool = False
@@ -38,6 +40,8 @@ class _Start:
 
 @dataclass(slots=True)
 class _Change:
+    """An experiment's event to be, which waits until the ledger has answered for its tests."""
+
     state: State
     action: str
     data: dict[str, Any]
@@ -76,6 +80,9 @@ class Writer:
     """Starts and endings wait in a queue, so that a table's reach the rule in few runs.
 
     Call `close` last: an experiment's event holds what the ledger answered.
+
+    The usual order is `load`, then `adopt` and `start` for new tests, `end` for those that ended,
+    and `keep` for each state. The main and the side account have a queue each.
     """
 
     def __init__(self, pending: PendingWrite) -> None:
@@ -135,7 +142,9 @@ class Writer:
         for test in new:
             if test.id in stored:
                 opening = stored[test.id].opening
-                test.started, test.level, test.wealth = True, opening.level, opening.wealth
+                test.started = True
+                test.level = opening.level
+                test.wealth = opening.wealth
                 if not state.design.context:
                     state.design = replace(state.design, context=load(opening.context))
 
@@ -156,16 +165,19 @@ class Writer:
             return
         outlooks = self._outlooks(state)
         state.groups += 1
-        own_group = state.prefix if state.groups == 1 else f"{state.prefix}+{state.groups - 1}"
+        own_group = state.prefix
+        if state.groups > 1:
+            own_group += f"+{state.groups - 1}"
         main_group = own_group if group is None else group or None
+        owner = {"experiment": state.name}
         for test in new:
             context = {**test.context, **state.design.context}
             if test.role == "primary":
-                declared = detail | outlooks.get(test.id, {}) | {"experiment": state.name}
+                declared = detail | outlooks.get(test.id, {}) | owner
                 operation = _opening(test.id, main_group, context, declared, side=False)
                 self._main.append(_Start(test, operation))
             else:
-                operation = _opening(test.id, own_group, context, {"experiment": state.name}, True)
+                operation = _opening(test.id, own_group, context, owner, side=True)
                 self._side.append(_Start(test, operation))
             test.started = True
         for test in unwatched:
@@ -180,7 +192,8 @@ class Writer:
             if ending.kind == "retract" and ending.test.outcome == "vetoed" and not can_retract:
                 continue  # the verdict changes, but this rule's reward cannot be taken back
             on_main = ending.test.role == "primary" and not ending.of_harm
-            (self._main if on_main else self._side).append(ending)
+            queue = self._main if on_main else self._side
+            queue.append(ending)
 
     def keep(self, state: State, action: str, step: Step | None = None, **more: Any) -> None:
         """Have the state stored by `close`, if it has changed. `more` is kept beside its path."""
@@ -191,14 +204,15 @@ class Writer:
         """Send the queue to the ledger, and give each test its answer."""
         # The side account goes first, as a primary test's record tells of its harm.
         for queue in (self._side, self._main):
-            if queue:
-                operations = _operations(queue)
-                for item, event in zip(queue, self.pending.apply(operations), strict=True):
-                    if isinstance(item, _Start):
-                        _take_level(item, event)
-                    elif item.kind == FINISH:
-                        _take_decision(item, event)
-                queue.clear()
+            if not queue:
+                continue
+            answers = self.pending.apply(_operations(queue))
+            for item, event in zip(queue, answers, strict=True):
+                if isinstance(item, _Start):
+                    _take_level(item, event)
+                elif item.kind == FINISH:
+                    _take_decision(item, event)
+            queue.clear()
 
     def close(self) -> None:
         """Flush, and add an event for each experiment that has changed."""
@@ -226,12 +240,12 @@ class Writer:
         for test in state.primaries:
             if test.plan is None or test.prior or test.last or test.restatements:
                 continue
-            if self.learner.is_due(unsent=sum(isinstance(it, Ending) for it in self._main)):
+            unsent = sum(isinstance(item, Ending) for item in self._main)
+            if self.learner.is_due(unsent=unsent):
                 self.flush()
                 self.learner.fit()
-            prior, weight = self.learner.outlook(
-                {**test.context, **state.design.context}, test.plan
-            )
+            context = {**test.context, **state.design.context}
+            prior, weight = self.learner.outlook(context, test.plan)
             test.prior = list(prior)
             declared[test.id] = {"peeked": True, "no_refund": 1, "learned_weight": weight}
             if test.plan.size:
@@ -240,6 +254,7 @@ class Writer:
 
 
 def _unstarted(state: State) -> list[Test]:
+    """The running tests that the ledger should have, and lacks."""
     return [
         test
         for test in state.tests
@@ -248,6 +263,7 @@ def _unstarted(state: State) -> list[Test]:
 
 
 def _check_unused(state: State, test: Test, stored: StoredTest) -> None:
+    """Refuse to take over a stored test unless it is a ticket that has had no data."""
     if stored.outcome is not None:
         _refuse_id(state, test.id, "has ended")
     if stored.peeked:
@@ -277,21 +293,26 @@ def _opening(
 
 def _operations(queue: list[_Start | Ending]) -> list[Operation]:
     """An ending that is sent together with its start must name the group itself."""
-    groups, operations = {}, []
+    groups = {}
+    operations = []
     for item in queue:
         if isinstance(item, _Start):
             groups[item.operation.id] = item.operation.group
             operations.append(item.operation)
         else:
             operation = _operation(item)
-            operations.append(operation._replace(group=groups.get(operation.id)))
+            group = groups.get(operation.id)
+            operations.append(operation._replace(group=group))
     return operations
 
 
 def _operation(ending: Ending) -> Operation:
+    """An ending as the ledger takes it, with the measured effect if the test has had a look."""
     test = ending.test
     test_id = test.harm_id if ending.of_harm else test.id
-    detail: dict[str, Any] = {} if ending.reason is None else {"reason": ending.reason}
+    detail: dict[str, Any] = {}
+    if ending.reason is not None:
+        detail["reason"] = ending.reason
     if test.last is None or ending.kind not in ("finish", "abandon"):
         return Operation(ending.kind, test_id, ending.p_value, detail=detail)
     if test.metric:
@@ -321,10 +342,12 @@ def _operation(ending: Ending) -> Operation:
 
 
 def _take_level(start: _Start, event: Event) -> None:
+    """Give a test the level that the ledger gave its start."""
     if start.of_harm:
         start.test.harm_level = event.level
     else:
-        start.test.level, start.test.wealth = event.level, event.wealth
+        start.test.level = event.level
+        start.test.wealth = event.wealth
 
 
 def _take_decision(ending: Ending, event: Event) -> None:
