@@ -98,7 +98,10 @@ def _summary(answers: pd.DataFrame, about: dict[str, Any], tests: TestTable) -> 
         lines.append(f"{plain}; the rule keeps {kept:,}{more}")
     lines += [f"Guarantee: {about['guarantee']}", f"Order: {about['order']}"]
     if tests.origin.platform:
-        lines.append(f"Read as an export of {tests.origin.platform}")
+        lines.append(
+            f"Read as an export of {tests.origin.platform}. Each p-value is taken as it is, so a "
+            "discovery may be a harm; `alphainvest ab` counts wins alone"
+        )
     elif tests.implied_groups:
         lines.append(f"Groups: the tests of each {tests.heading(tests.group_column)} share data")
     if tests.origin.untested:

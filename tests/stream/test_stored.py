@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import sqlalchemy as sa
 from alembic.migration import MigrationContext
@@ -42,7 +43,7 @@ def test_a_stored_database_opens_verifies_and_goes_on_with_the_same_levels(name,
             assert stream.verify() >= events + 30
 
 
-@pytest.mark.parametrize("name", ["format-1"])
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
 def test_a_stored_stream_moves_to_another_database(name, storage, tmp_path):
     with ai.open_stream("everything", unpacked(name, tmp_path)) as stream:
         stream.export(tmp_path / "everything.jsonl")
@@ -126,6 +127,27 @@ def test_raw_data_get_the_p_values_of_release_0_1_and_keep_them_after_an_upgrade
         assert answers(stream) == first
 
 
+def decide_days(stream, last):
+    looks = pd.read_csv(Path(__file__).parents[2] / "examples/simulated_daily.csv")
+    options = {"guardrails": ["refunds"], "lower_is_better": ["refunds"], "context": ["team"]}
+    results = ai.ab.analyse(looks[looks["date"] <= last], ["orders"], **options)
+    return ai.experiments.decide(results, stream, longest=3, win_worth=50)
+
+
+def test_stored_experiments_keep_their_verdicts_and_run_on(tmp_path):
+    with ai.open_stream("experiments", unpacked("format-2", tmp_path)) as stream:
+        before = {each.experiment: each for each in ai.experiments.page(stream).experiments}
+        assert [before[name].verdict for name in ("one-click", "free-returns", "new-font")] == [
+            "ship",
+            "guardrail breached",
+            "keep running",
+        ]
+        assert not decide_days(stream, "2024-03-31").attrs["problems"]
+        assert stream.experiment("one-click").verdict().arms == before["one-click"].arms
+        assert stream.experiment("new-font").verdict().units > before["new-font"].units
+        stream.verify()
+
+
 def write(path):
     with ai.open_stream("everything", path, history=simulated(200, seed=1), horizon=500) as stream:
         stream.start("running", {"team": "cart"})
@@ -135,6 +157,16 @@ def write(path):
         stream.abandon("abandoned", "cancelled")
         stream.start("peeked")
         stream.peek("peeked", ai.Evidence(0.9, look=Look(10, False, {"plan": 100})))
+    with ai.open_stream("corrected", path) as stream:
+        stream.test_many(simulated(60), CONTEXT)
+        stream.start_group("group", ["running", "cancelled"], prior_weight=2)
+        stream.cancel("cancelled", "never built")
+        stream.retract(stream.history(outcome="discovery")["id"][0], "a bug")
+        stream.grant(2, "a cold start")
+        stream.change(alpha=0.1, horizon=300)
+        stream.test_many(simulated(40, seed=1), CONTEXT)
+    with ai.open_stream("experiments", path) as stream:
+        decide_days(stream, "2024-03-25")
     for rule in ai.rules.names():
         kind = ai.rules.rule_class(rule)
         if kind.final and not kind.example:
@@ -147,6 +179,12 @@ def write(path):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        write(Path(folder, "new.db"))
+        write(new := Path(folder, "new.db"))
         with (STORED / f"{sys.argv[1]}.db.gz").open("xb") as file:
-            file.write(gzip.compress(Path(folder, "new.db").read_bytes(), mtime=0))
+            file.write(gzip.compress(new.read_bytes(), mtime=0))
+        found = NEXT_LEVELS[sys.argv[1]] = {}
+        for each in ai.list_streams(new):
+            with ai.open_stream(each, new) as stream:
+                decided = stream.test_many(simulated(30, seed=9), CONTEXT)
+                found[each] = decided["level"].tolist()[:4]
+    (STORED / "next-levels.json").write_text(json.dumps(NEXT_LEVELS, indent=1) + "\n")
