@@ -4,13 +4,15 @@ import sys
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from alphainvest.experiments import reporting, verdicts
 from alphainvest.experiments.sources import OWN_CONTEXT
 from alphainvest.experiments.state import State
 from alphainvest.experiments.writer import stored_state
-from alphainvest.inputs.table import CONTEXT_PREFIX, check_tests
+from alphainvest.inputs.names import CONTEXT_PREFIX
+from alphainvest.inputs.table import check_tests
 from alphainvest.stream import search
 from alphainvest.worth import Traffic
 from alphainvest.worth.appraisal import Appraisal
@@ -64,7 +66,8 @@ def _arms(states: list[State]) -> pd.DataFrame:
     rows["started_at"] = pd.to_datetime(starts, utc=True)
     rows["finished_at"] = rows["started_at"] + rows["look"].fillna(0) * timedelta(days=1)
     # The ledger never had a guardrail, nor an arm whose data were bad from the first.
-    rows["std_error"] = rows["std_error"].where([test.started for _, test in pairs])
+    in_ledger = np.array([test.started for _, test in pairs], bool)
+    rows["std_error"] = rows["std_error"].where(in_ledger)
     # A table of tests has a p-value just where it has a result.
     settled = rows["status"].isin(["finished", "guardrail"]) & (rows["outcome"] != "running")
     rows["status"] = rows["status"].mask(settled, "finished").replace("guardrail", "running")

@@ -89,7 +89,8 @@ class Appraisal:
 
     @cached_property
     def _ids(self) -> "pd.Index[Any]":
-        return pd.Index(self._frame["id"], dtype=object)
+        ids: pd.Index[Any] = pd.Index(self._frame["id"], dtype=object)
+        return ids
 
     @cached_property
     def estimates(self) -> Estimates:
