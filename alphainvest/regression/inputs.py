@@ -195,7 +195,8 @@ def _build(
     y, notes = _response(response, name)
     names, rows = frame.columns.tolist(), row_numbers(frame)
     if len(terms[-1]) == 1 and all(map(encoding.is_number, set(frame.dtypes))):
-        X = frame.to_numpy(dtype=np.float64)
+        nullable = not all(isinstance(each, np.dtype) for each in set(frame.dtypes))
+        X = (frame.astype(np.float64) if nullable else frame).to_numpy(dtype=np.float64)
         keep, dropped = _complete(np.isnan(X), np.isnan(y), [*names, name], rows, missing)
         X, sources = X[keep], names
     else:

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import inspect
 import ipaddress
 import os
 import secrets
@@ -111,7 +112,10 @@ def _run(config: uvicorn.Config, listener: socket.socket) -> None:
     if config.workers > 1:
         from uvicorn.supervisors import Multiprocess
 
-        Multiprocess(config, sockets=[listener]).run()
+        arguments: dict[str, Any] = {"sockets": [listener]}
+        if "target" in inspect.signature(Multiprocess).parameters:  # as in earlier versions
+            arguments["target"] = uvicorn.Server(config).run
+        Multiprocess(config, **arguments).run()
         return
     # uvicorn raises the signal again once it has drained, but by then it is a normal end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
