@@ -31,6 +31,7 @@ bench: .venv/.with-bench
 
 power: .venv/.with-dev
 	$(BIN)/python -m benchmarks.power
+	$(BIN)/python -m benchmarks.stopping
 
 torture: .venv/.with-dev
 	$(BIN)/python -m benchmarks.torture

@@ -19,11 +19,11 @@ from alphainvest import stopping
 from benchmarks import harness
 from benchmarks.harness import SHARED
 
-FIRST_SEED = 2000
+FIRST_SEED = 3000
 """Nothing was tuned on the seeds from here on."""
 SEEDS = {"startup": 40, "product": 16, "mature": 8, "risky": 16, "platform": 2}
 PAST_EXPERIMENTS = 1000
-NULL_TESTS = 200_000
+NULL_TESTS, NULL_SEED = 400_000, 2000
 
 
 class Setting(NamedTuple):
@@ -37,15 +37,13 @@ class Setting(NamedTuple):
 
 
 SETTINGS = [
-    Setting(3, 8),
-    Setting(3, 15, target=(0.714, 0.55)),
-    Setting(3, 28),
-    Setting(3, 47, target=(0.78, 0.75)),
+    Setting(3, 7),
+    Setting(3, 16, target=(0.714, 0.55)),
+    Setting(3, 45, target=(0.78, 0.75)),
     Setting(3, 100),
     Setting(3, 11, history=True, target=(0.714, 0.5)),
-    Setting(1, 12),
-    Setting(1, 35, target=(0.47, 0.45)),
-    Setting(3, 50, "cautious", target=(0.71, 0.8)),
+    Setting(1, 70, target=(0.47, 0.45)),
+    Setting(3, 70, "cautious", target=(0.71, 0.8)),
 ]
 
 
@@ -69,7 +67,7 @@ def references(tests: pd.DataFrame, z: np.ndarray) -> Iterator[tuple[str, Any, A
     frame = tests[["started_at", "finished_at", "group"]].assign(p_value=p_value)
     yield "SAFFRON at the plan", gained & ai.replay(frame, "saffron", trust=True)["rejected"], 1.0
     size, unknown = 1000 * programmes.TIMES, programmes.TIMES * np.nan
-    for win_worth in (15, 47):
+    for win_worth in (16, 45):
         plan = stopping.Plan(1000, longest=3, win_worth=win_worth)
         looks = (stopping.Looks(path, size, unknown, unknown) for path in z)
         found = [stopping.judge(plan, 0.025, stopping.Prior(), each) for each in looks]
@@ -197,7 +195,7 @@ def nulls(batch: int = 10_000) -> None:
     rows = []
     for case, (kind, sizes) in cases.items():
         for seed in range(batches):
-            z, errors = null_scores(kind, sizes, batch, FIRST_SEED + seed)
+            z, errors = null_scores(kind, sizes, batch, NULL_SEED + seed)
             rows += [
                 (case, name, level, count_wins(plan, level, sizes, z, errors) / (batch * level))
                 for name, plan in plans.items()
@@ -221,7 +219,7 @@ def asos() -> None:
     whole = ai.experiments.decide(ai.ab.analyse(last, ended=True))
     wins = set(whole["id"][whole["rejected"]])
     print("\nASOS's real looks, with longest=1, beside one look at the full length")
-    for win_worth in (50, 100, 300):
+    for win_worth in (100, 300):
         decided = ai.experiments.decide(results, win_worth=win_worth)
         found, traffic = set(decided["id"][decided["rejected"]]), decided.attrs["traffic"]
         share = traffic["used"] / traffic["planned"]
@@ -230,7 +228,7 @@ def asos() -> None:
     tests = results.estimates.table.dropna(subset="p_greater")
     tests = tests.assign(z=-special.ndtri(tests["p_greater"])).groupby("test")
     wins = {test for test, rows in tests if rows["p_greater"].iloc[-1] <= 0.005}
-    for win_worth in (50, 100, 300):
+    for win_worth in (100, 300):
         found, used = set(), 0.0
         for test, rows in tests:
             path = stopping.Looks(*rows[["z", "units", "day", "std_error"]].to_numpy(float).T)

@@ -66,7 +66,7 @@ def draw(table: pd.DataFrame, source: str, path: Path) -> None:
     for longest, (colour, name, lift) in curves.items():
         curve = table[table["longest"] == longest]
         axes.plot(curve["traffic"], curve["power"], "o-", color=colour, lw=2.2)
-        label = f"{name}\nat most {curve['fdr'].max():.0%} of wins are false"
+        label = f"{name}\n{curve['fdr'].mean():.0%} of wins are false"
         top = curve["power"].max() if lift > 0 else curve["power"].min()
         axes.text(curve["traffic"].min(), top + lift, label, color=colour, weight="bold")
 

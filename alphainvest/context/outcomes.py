@@ -20,7 +20,7 @@ from alphainvest.stopping.prior import QUANTILES, WEIGHTS, Prior
 
 SAMPLE = 4000
 """A fit reads this many of the latest tests, which also lets it follow a team that changes."""
-_FIRST_FIT, _GROWTH, _LONGEST_WAIT = 10, 1.2, 1000
+_FIRST_FIT, _GROWTH, _LONGEST_WAIT = 10, 1.2, 2000
 _MOST_KEYS, _MOST_LABELS, _MOST_FEATURES = 40, 60, 160
 _SHARES = (np.arange(9) + 0.5) / 9
 _USUAL_Z = 2.65

@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from alphainvest.rules.steps import compile_lazily, step
+from alphainvest.rules.steps import compile_lazily, step, vector_step
 from alphainvest.stopping import layout
 from alphainvest.stopping.layout import HIGH, LOW, MODELS, NODES, SPENT, SURVIVAL, Floats
 
@@ -86,6 +86,26 @@ def _height(work: Floats, model: int, score: float) -> float:
     return float(total / work[_NOISE, model])
 
 
+@vector_step
+def _survival(work: Floats, model: int, score: float) -> float:
+    """The chance that a null with this score has crossed no line before.
+
+    Most of a look's time is spent here. `math.exp` would keep the loop from using vector
+    instructions, so it squares a series; where a term matters, that is right to six digits.
+    """
+    centres, masses = work[_CENTRES + model], work[_MASSES + model]
+    precision = 1 / work[_NOISE, model]
+    total = 0.0
+    for index in range(NODES):
+        distance = (score - centres[index]) * precision
+        small = max((score * score - distance * distance) / 2, -100.0) / 256
+        term = 1 + small * (1 + small * (1 / 2 + small * (1 / 6 + small * (1 / 24 + small / 120))))
+        for _ in range(8):
+            term *= term
+        total += masses[index] * term
+    return float(total * precision)
+
+
 @step
 def _line(work: Floats, model: int, due: float, least: float) -> float:
     """The lowest score, from `least` up, that nulls pass with a chance of at most `due`."""
@@ -118,7 +138,7 @@ def _keep(state: Floats, work: Floats, stop_z: float, win_z: float) -> None:
         state[SPENT + model] += _tail(work, model, win_z)
         for index in range(NODES):
             score = _node(state, index)
-            survival = _height(work, model, score) / _density(score)
+            survival = _survival(work, model, score)
             state[SURVIVAL + model * NODES + index] = np.ceil(survival * _DIGITS) / _DIGITS
 
 

@@ -73,3 +73,18 @@ def test_the_last_p_value_is_valid_at_every_level(plan):
     for level in (0.01, 0.05, 0.25, 0.5, 0.9):
         error = 3 * np.sqrt(level * (1 - level) / len(scores))
         assert 0.5 * level - error < np.mean(p_values <= level) < level + error
+
+
+@pytest.mark.parametrize("shift", [-1.0, 0.5, 2.0, 4.0])
+@pytest.mark.parametrize("plan", PLANS)
+def test_each_end_of_the_last_interval_keeps_the_level(plan, shift):
+    plan, level = PLANS[plan], 0.02
+    progress, win_z, stop_z = lines(plan, level, Prior())
+    gaps = np.diff(progress, prepend=0)
+    noise = np.random.default_rng(4).normal(0, np.sqrt(gaps), (40_000, len(gaps)))
+    errors = noise.cumsum(axis=1) / np.sqrt(progress)
+    z = errors + shift * np.sqrt(progress)
+    last = ((z >= win_z) | (z < stop_z)).argmax(axis=1)
+    error = errors[np.arange(len(z)), last]
+    assert np.mean(error > win_z[last]) < 1.1 * level
+    assert np.mean(error < -win_z[last]) < 1.1 * level
