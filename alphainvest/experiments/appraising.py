@@ -36,14 +36,18 @@ def appraise(stream: "StreamReader", latest: int | None = None) -> Appraisal:
     """
     history = stream.history(latest, newest_first=True)
     snapshot = stream.ledger.begin().snapshot
-    events = search.experiments(snapshot, search.Filter(), latest or sys.maxsize, True, None)
+    events = search.experiments(
+        snapshot, search.Filter(), latest or sys.maxsize, newest_first=True, after=None
+    )
     states = [stored_state(event) for event in reversed(events)]
     if len(history) == latest:
         ids = set(history["id"])
         states = [state for state in states if any(test.id in ids for test in state.primaries)]
 
-    arms, lone = _arms(states), _lone(history[::-1])
-    parts = [part for part in (arms, lone[~lone["id"].isin(arms["id"])]) if len(part)]
+    arms = _arms(states)
+    lone = _lone(history[::-1])
+    not_arms = lone[~lone["id"].isin(arms["id"])]
+    parts = [part for part in (arms, not_arms) if len(part)]
     tests = pd.concat(parts or [lone], ignore_index=True)
     context = sorted(name for name in tests.columns if name.startswith(CONTEXT_PREFIX))
     outcomes = tests.pop("outcome") if "outcome" in tests else None
@@ -60,6 +64,7 @@ def _lone(history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _arms(states: list[State]) -> pd.DataFrame:
+    """The experiments' tests, under the column names of a table of tests."""
     rows = reporting.rows_of(states).rename(columns={"experiment": "group", "margin": "null_value"})
     pairs = [(state, test) for state in states for test in state.tests]
     starts = [verdicts.started_at(state) for state, _ in pairs]
@@ -78,8 +83,10 @@ def _arms(states: list[State]) -> pd.DataFrame:
 
 
 def _traffic(states: list[State]) -> Traffic | None:
+    """The units that ended experiments used and had planned; None if none had a planned size."""
     each = [sizes for state in states if (sizes := reporting.traffic_of([state]))]
     if not each:
         return None
-    used, planned = (sum(sizes[name] for sizes in each) for name in ("used", "planned"))
+    used = sum(sizes["used"] for sizes in each)
+    planned = sum(sizes["planned"] for sizes in each)
     return Traffic(len(each), used, planned)

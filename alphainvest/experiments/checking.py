@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from alphainvest.experiments import verdicts
+from alphainvest.experiments.records import GIVEN_UP
 from alphainvest.experiments.state import State, Test
 from alphainvest.experiments.writer import stored_state
 from alphainvest.stream import events, search
@@ -11,12 +12,8 @@ from alphainvest.stream.snapshot import Snapshot, StoredTest
 from alphainvest_storage.schema import Event
 
 _PAGE = 500
-_STATUS = {
-    "running": "running",
-    "abandoned": "abandoned",
-    "cancelled": "cancelled",
-    "retracted": "retracted",
-}
+_OWN_STATUS = ("running", *GIVEN_UP)
+"""The outcomes that the ledger has as a status. With any other, a test is "finished"."""
 _FOUND = {"primary": ("win",), "other": ("gain", "harm")}
 
 
@@ -37,13 +34,17 @@ def check_experiments(snapshot: Snapshot) -> None:
 
 
 def _names(snapshot: Snapshot) -> Iterator[str]:
+    """Every experiment's name, read a page at a time."""
     after = None
-    while page := search.experiments(snapshot, search.Filter(), _PAGE, False, after):
+    while page := search.experiments(
+        snapshot, search.Filter(), _PAGE, newest_first=False, after=after
+    ):
         yield from (event.test_id for event in page)
         after = page[-1].test_id
 
 
 def _problem(event: Event, state: State, stored: dict[str, StoredTest]) -> str | None:
+    """How one event's state contradicts itself or the ledger's tests; None if it does not."""
     if events.load(event.detail)["verdict"] != verdicts.advice(state):
         return "has a verdict that does not follow from its arms"
     for test in state.tests:
@@ -56,6 +57,7 @@ def _problem(event: Event, state: State, stored: dict[str, StoredTest]) -> str |
 
 
 def _agrees(test: Test, stored: StoredTest | None, seq: int) -> bool:
+    """Whether the ledger, as it stood at the event `seq`, gave a test this level and outcome."""
     if stored is None or stored.opening.seq > seq or stored.opening.level != test.level:
         return False
     so_far = (stored.retraction, stored.ending, stored.opening)
@@ -65,10 +67,9 @@ def _agrees(test: Test, stored: StoredTest | None, seq: int) -> bool:
         return status != "running"
     if test.outcome == "retracted":  # a veto leaves nothing to retract
         return status in ("abandoned", "retracted")
-    if status != _STATUS.get(test.outcome, "finished"):
+    if test.outcome in _OWN_STATUS:
+        return status == test.outcome
+    if status != "finished":
         return False
     is_found = test.outcome in _FOUND[test.role]
-    return status != "finished" or (answer.p_value, bool(answer.rejected)) == (
-        test.p_value,
-        is_found,
-    )
+    return answer.p_value == test.p_value and bool(answer.rejected) == is_found

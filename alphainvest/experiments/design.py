@@ -112,6 +112,7 @@ _STOPPING = {"planned_size", "planned_days", "longest", "win_worth", "min_size",
 
 
 def _names(names: Any, what: str) -> list[str]:
+    """A list of checked names. One name may stand alone."""
     if isinstance(names, str):
         names = [names]
     if not isinstance(names, Sequence):
@@ -127,6 +128,7 @@ def checked_number(value: Any, what: str) -> float:
 
 
 def _numbers_by_name(value: Any, what: str) -> Any:
+    """A checked `margin` or `split`: numbers by name, or the one value that each may be."""
     if isinstance(value, Mapping):
         return {
             check_name(name, f"a name in {what}"): checked_number(
@@ -142,6 +144,7 @@ def _numbers_by_name(value: Any, what: str) -> Any:
 
 
 def _check_metrics(design: Design) -> None:
+    """Each metric has one role, and each direction or margin is of a declared metric."""
     metrics = [design.primary, *design.other_metrics, *design.guardrails]
     _check_distinct(metrics, "metric")
     margins = design.margin if isinstance(design.margin, Mapping) else ()
@@ -156,6 +159,7 @@ def _check_metrics(design: Design) -> None:
 
 
 def _check_arms(design: Design) -> None:
+    """The arms are distinct, and a split by name gives a weight to every one."""
     _check_distinct([*design.arms, design.control or "control"], "arm or the control")
     if not isinstance(design.split, Mapping):
         return

@@ -36,21 +36,27 @@ def series_of(operation: Operation, test: Test, data: Data) -> Series:
 
 
 def _reading_of_look(evidence: Evidence, look: Look) -> Reading:
-    control, treatment = look.totals["control"], look.totals["treatment"]
+    """A sequential test's look as if it were the only one: the experiment allows for the rest."""
+    control = look.totals["control"]
+    treatment = look.totals["treatment"]
     counts = control.get("count", 0.0), treatment.get("count", 0.0)
     greater, less = evidence.tails() if evidence.tails else (math.nan, math.nan)
     reading = _reading(evidence, *counts, greater, less)
-    reading.baseline = control.get("mean", math.nan) / (control.get("denominator_mean") or 1.0)
+    denominator = control.get("denominator_mean") or 1.0
+    reading.baseline = control.get("mean", math.nan) / denominator
     if evidence.invalid:
         reading.mismatch = True
     elif math.isnan(greater):
-        reading.problem, reading.early = _TOO_FEW, True
+        reading.problem = _TOO_FEW
+        reading.early = True
     return reading
 
 
 def _reading(
     evidence: Evidence, control_units: float, treatment_units: float, greater: float, less: float
 ) -> Reading:
+    """Evidence as a reading, with these one-sided p-values. It has no day and no baseline."""
+
     def number(value: float | None) -> float:
         return math.nan if value is None else float(value)
 
@@ -69,17 +75,22 @@ def _reading(
 
 
 def _of_one_look(operation: Operation, test: Test) -> Series:
+    """The series of a test that is decided at once. A bare p-value is taken to be for a gain."""
     evidence = operation.evidence or Evidence(_p_value(operation), higher_is_better=None)
     greater, less = _tails(evidence, _p_value(operation), test.side)
     units = evidence.context.get("units")
-    is_count = isinstance(units, int | float)
-    reading = _reading(evidence, 0.0, float(units or 0) if is_count else math.nan, greater, less)
+    total = float(units) if isinstance(units, int | float) else math.nan
+    # Only the two arms' total is known, so it is all put down to the treatment.
+    reading = _reading(evidence, 0.0, total, greater, less)
     reading.early = bool(evidence.invalid) and test.role == "guardrail"
 
     def bounds(_: int, below: float, above: float) -> tuple[float, float] | None:
         tails = 1 if evidence.alternative in _SIGNS else 2
-        low, high = (evidence.interval(min(tails * chance, 0.999)) for chance in (below, above))
-        return None if low is None or high is None else (low[0], high[1])
+        low = evidence.interval(min(tails * below, 0.999))
+        high = evidence.interval(min(tails * above, 0.999))
+        if low is None or high is None:
+            return None
+        return low[0], high[1]
 
     return Series(
         test.metric,
@@ -116,6 +127,7 @@ def _tails(evidence: Evidence, p_value: float, side: int) -> tuple[float, float]
 
 
 def _facing(toward: float, away: float, side: int) -> tuple[float, float]:
+    """The p-values for a rise and a fall, from those `toward` and `away` from a side of ±1."""
     return (toward, away) if side > 0 else (away, toward)
 
 

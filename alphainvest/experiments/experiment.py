@@ -227,14 +227,16 @@ class Experiment:
         return self._change("add arm", change)
 
     def _look(self, data: Any, day: float | None, final: bool, restated: str | None) -> Verdict:
+        """Take one look as one write. With a reason in `restated`, forget the earlier ones."""
         when = math.nan if day is None else checked_number(day, "day")
         if when < 0:
             raise InputError(f"day is {day}; it counts the days since the start, from 0")
 
         def work(pending: PendingWrite) -> Verdict:
             writer = start_writing(pending)
-            stored = writer.load([self.name]).get(self.name) if restated is None else None
-            if restated is not None:
+            if restated is None:
+                stored = writer.load([self.name]).get(self.name)
+            else:
                 stored = writer.load_one(self.name)
             state = looking.state_for(self.name, stored, Design())
             lifecycle.check_not_given_up(state)
@@ -254,12 +256,15 @@ class Experiment:
     def _give_up(
         self, how: Callable[[State, Any, list[Test]], Step], reason: str | None, arm: str | None
     ) -> Verdict:
+        """Cancel, abandon or retract one arm, or all. The name of `how` is the event's action."""
         arm = None if arm is None else check_name(arm, "arm")
         return self._change(
             how.__name__, lambda _, state: how(state, reason, lifecycle.tests_of(state, arm))
         )
 
     def _change(self, action: str, change: Callable[[Writer, State], Step]) -> Verdict:
+        """Load the experiment, apply `change` to its state, and store it, all in one write."""
+
         def work(pending: PendingWrite) -> Verdict:
             writer = start_writing(pending)
             state = writer.load_one(self.name)
@@ -269,6 +274,7 @@ class Experiment:
 
 
 def _started(writer: Writer, state: State, action: str, **more: Any) -> Verdict:
+    """Start a state's new tests, on tickets where there are any, and finish the write."""
     writer.adopt(state)
     writer.start(state)
     writer.keep(state, action, **more)
@@ -277,6 +283,7 @@ def _started(writer: Writer, state: State, action: str, **more: Any) -> Verdict:
 
 
 def _stored(writer: Writer, state: State, action: str, step: Step) -> Verdict:
+    """Send a step's endings to the ledger, and finish the write."""
     writer.end(step.endings)
     writer.keep(state, action, step)
     writer.close()

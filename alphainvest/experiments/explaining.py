@@ -1,5 +1,6 @@
 """Why an experiment has its verdict, for someone who has never heard of alpha-wealth."""
 
+import math
 from typing import TYPE_CHECKING
 
 from scipy import special
@@ -42,13 +43,16 @@ def explain(stream: "StreamReader", name: str, stakes: bool) -> Explanation:
         return Explanation(state.name, first.level or 0.0, {}, {}, tuple(lines))
     accounts = [stream.explain(test.id) for test in state.primaries if test.started]
     lines += [line for account in accounts for line in account.lines]
-    factors, features = accounts[0].factors, accounts[0].features
+    factors = accounts[0].factors
+    features = accounts[0].features
     return Explanation(state.name, first.level or 0.0, factors, features, tuple(lines))
 
 
 def _arm(test: Test) -> list[str]:
+    """The sentences on one arm: what was measured, what a win needs, and what would settle it."""
     name = verdicts.name_of(test)
-    name = name[0].upper() + name[1:] if name.startswith("the ") else name
+    if name.startswith("the "):
+        name = name[0].upper() + name[1:]
     if test.level is None:
         return []
     if test.last is None:
@@ -78,6 +82,7 @@ def _arm(test: Test) -> list[str]:
 
 
 def _bar(test: Test, z: float) -> str:
+    """The plain one-sided p-value that a win needs at the latest look, whose score is `z`."""
     words = f"Its level is {test.level:.2g}"
     if test.plan is None or test.win_z is None:
         return f"{words}: a win needs a one-sided p-value of that or less."
@@ -96,10 +101,11 @@ def _traffic(test: Test, z: float) -> list[str]:
     assert test.last is not None
     if z < _HOPELESS_Z or not test.level:
         return ["The data show next to no gain, so more traffic is unlikely to make it a win."]
-    multiple = ((_POWER_Z - float(special.ndtri(test.level))) / z) ** 2
+    needed_z = _POWER_Z - float(special.ndtri(test.level))
+    multiple = (needed_z / z) ** 2
     units = test.last.units
     size = f"{multiple:.1f} times the traffic"
-    if units == units:
+    if not math.isnan(units):
         size = f"about {_rounded(multiple * units)} units, {multiple:.1f} times as many as it has"
     if test.running:
         if multiple <= 1:
@@ -112,6 +118,7 @@ def _traffic(test: Test, z: float) -> list[str]:
 
 
 def _beside(test: Test) -> str:
+    """The sentence on a guardrail, or on a metric that is not the primary one."""
     if test.role == "guardrail":
         found = "a breach" if test.outcome == "breached" else "no clear harm"
         return f"{_measured(test)} It is a guardrail, and that is {found}."
@@ -122,18 +129,21 @@ def _beside(test: Test) -> str:
 def _measured(test: Test) -> str:
     """Such as "In B, orders changed by +0.004 (+8.0%), with the interval +0.001 to +0.007."."""
     last = test.last or NO_READING
-    sizes = [
-        format(size, form)
-        for size, form in ((last.effect, "+.3g"), (last.relative_effect, "+.1%"))
-        if size == size
-    ]
+    sizes = []
+    if not math.isnan(last.effect):
+        sizes.append(f"{last.effect:+.3g}")
+    if not math.isnan(last.relative_effect):
+        sizes.append(f"{last.relative_effect:+.1%}")
     words = f"In {verdicts.name_of(test)}, {verdicts.metric_of(test)} changed"
     if sizes:
-        words += f" by {sizes[0]}" + "".join(f" ({size})" for size in sizes[1:])
+        words += f" by {sizes[0]}"
+    if len(sizes) > 1:
+        words += f" ({sizes[1]})"
     if (ends := opened(test.interval)) is not None:
         words += f", with the interval {ends[0]:+.3g} to {ends[1]:+.3g}"
     return f"{words}."
 
 
 def _rounded(units: float) -> str:
+    """To two significant digits, as a forecast is no more exact than that."""
     return f"{float(f'{units:.2g}'):,.0f}"

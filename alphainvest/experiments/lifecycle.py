@@ -1,13 +1,12 @@
 """What can be done to an experiment apart from looking at it. Nothing here touches a ledger."""
 
 from dataclasses import replace
-from typing import NoReturn
 
-from alphainvest.errors import ConflictError, InputError, LimitError
+from alphainvest.errors import InputError, LimitError
 from alphainvest.experiments import matching, scoring
 from alphainvest.experiments.design import MAX_TESTS, UNNAMED, Design
 from alphainvest.experiments.records import GIVEN_UP, Outcome
-from alphainvest.experiments.state import EarlierRun, State, Test
+from alphainvest.experiments.state import EarlierRun, State, Test, refuse
 from alphainvest.experiments.steps import Step
 from alphainvest.wording import listed, shown
 
@@ -20,7 +19,7 @@ def cancel(state: State, reason: str | None, tests: list[Test]) -> Step:
         return step
     seen = any(test.last or test.held or not test.running for test in deciding)
     if seen or state.restated:
-        _refuse(
+        refuse(
             state,
             "has launched, so its stake cannot come back: a choice to cancel could follow the "
             "data. Abandon it instead",
@@ -37,7 +36,7 @@ def abandon(state: State, reason: str | None, tests: list[Test]) -> Step:
     step = Step()
     running = [test for test in tests if test.running]
     if not running and not any(test.outcome in GIVEN_UP for test in tests):
-        _refuse(state, "has ended, and a decision is final; if its data were faulty, retract it")
+        refuse(state, "has ended, and a decision is final; if its data were faulty, retract it")
     for test in running:
         _give_up(test, "abandoned", reason)
         step.give_up(test, "abandon")
@@ -48,7 +47,7 @@ def retract(state: State, reason: str, tests: list[Test]) -> Step:
     """Take back decisions that came from faulty data, and give up what still runs on them."""
     step = Step()
     if all(test.running for test in tests if _decides(test)):
-        _refuse(state, "has no decision to retract yet; abandon it, or restate its totals")
+        refuse(state, "has no decision to retract yet; abandon it, or restate its totals")
     for test in tests:
         if test.running:
             _give_up(test, "abandoned", reason)
@@ -62,7 +61,7 @@ def retract(state: State, reason: str, tests: list[Test]) -> Step:
 def restart(state: State, design: Design, reason: str | None, now: float) -> tuple[State, Step]:
     """The next run of an experiment, and the end of this one. The next has new tests and levels."""
     if any(test.outcome == "win" for test in state.primaries):
-        _refuse(state, "has a win; retract that first, or run a follow-up under another name")
+        refuse(state, "has a win; retract that first, or run a follow-up under another name")
     step = Step()
     if any(test.running for test in state.tests):
         step = abandon(state, reason, state.tests)
@@ -115,16 +114,16 @@ def add_arm(state: State, arm: str, control: str | None, planned_size: float | N
     same = next((test for test in state.primaries if test.arm == arm), None)
     if same is not None:
         if control not in (None, same.control) or same.outcome in GIVEN_UP:
-            _refuse(state, f"has had an arm {shown(arm)}; give the new one another name")
+            refuse(state, f"has had an arm {shown(arm)}; give the new one another name")
         return
     _check_running(state)
     if first.arm == UNNAMED or first.across:
-        _refuse(state, "has no named arm with a control yet; restart it with all of its arms")
+        refuse(state, "has no named arm with a control yet; restart it with all of its arms")
     names = {test.arm for test in state.tests} | {first.control or "control"}
     if arm in names | {test.control for test in state.tests}:
         raise InputError(f"{shown(arm)} is a control; give the new arm another name")
     if state.launched and (control is None or control in {*names, arm}):
-        _refuse(
+        refuse(
             state,
             "has been looked at, and a new arm is valid only on data that nobody has seen. Give "
             "it a control of its own: a new name, for the control's units from now on",
@@ -152,7 +151,7 @@ def restate(state: State, reason: str) -> None:
     _check_running(state)
     looked_at = [test for test in state.tests if test.last is not None]
     if not looked_at and not state.restated:
-        _refuse(state, "has had no look that counted, so send the new totals as they are")
+        refuse(state, "has had no look that counted, so send the new totals as they are")
     for tests in state.arms():
         if not tests[0].running:
             continue
@@ -172,7 +171,7 @@ def check_same_start(state: State, design: Design) -> None:
         stored = getattr(state.design, name)
         is_stated = wanted and wanted != default[name]
         if is_stated and wanted not in (stored, so_far[name]):
-            _refuse(
+            refuse(
                 state,
                 f"was started with {name} {shown(stored)}, but now comes with {shown(wanted)}; "
                 "restart it to change its design",
@@ -182,7 +181,7 @@ def check_same_start(state: State, design: Design) -> None:
 def check_not_given_up(state: State) -> None:
     """Refuse to go on with an experiment that was cancelled, abandoned or retracted."""
     if state.tests and state.stage in GIVEN_UP:
-        _refuse(state, f"was {state.stage}; restart it, or run it under another name")
+        refuse(state, f"was {state.stage}; restart it, or run it under another name")
 
 
 def is_fresh_restart(state: State, design: Design) -> bool:
@@ -212,8 +211,4 @@ def _give_up(test: Test, outcome: Outcome, reason: str | None) -> None:
 
 def _check_running(state: State) -> None:
     if not state.running:
-        _refuse(state, f"is {state.stage}; restart it, or retract a decision that was faulty")
-
-
-def _refuse(state: State, problem: str) -> NoReturn:
-    raise ConflictError(f"experiment {shown(state.name)} {problem}")
+        refuse(state, f"is {state.stage}; restart it, or retract a decision that was faulty")

@@ -77,15 +77,18 @@ def page(
     wanted = search.Filter.of(context=context, since=since, until=until, matching=matching)
     wanted = replace(wanted, outcome=verdict)
     last = None if after is None else check_name(after, "after")
-    found = search.experiments(stream.ledger.begin().snapshot, wanted, limit + 1, True, last)
+    snapshot = stream.ledger.begin().snapshot
+    found = search.experiments(snapshot, wanted, limit + 1, newest_first=True, after=last)
     shown_events = found[:limit]
     following = shown_events[-1].test_id if len(found) > limit else None
-    return Page([verdict_of(stored_state(event)) for event in shown_events], following)
+    verdicts = [verdict_of(stored_state(event)) for event in shown_events]
+    return Page(verdicts, following)
 
 
 def counts(stream: "Stream") -> dict[str, int]:
     """How many of a stream's experiments have each verdict."""
-    return dict.fromkeys(VERDICTS, 0) | search.verdict_counts(stream.ledger.begin().snapshot)
+    found = search.verdict_counts(stream.ledger.begin().snapshot)
+    return dict.fromkeys(VERDICTS, 0) | found
 
 
 def other_states(pending: PendingWrite, states: Sequence[State]) -> list[State]:
@@ -93,7 +96,9 @@ def other_states(pending: PendingWrite, states: Sequence[State]) -> list[State]:
     if pending.tally.experiments <= len(states):
         return []
     names = {state.name for state in states}
-    found = search.experiments(pending.snapshot, search.Filter(), sys.maxsize, False, None)
+    found = search.experiments(
+        pending.snapshot, search.Filter(), sys.maxsize, newest_first=False, after=None
+    )
     return [stored_state(event) for event in found if event.test_id not in names]
 
 
@@ -114,7 +119,8 @@ def points(snapshot: Snapshot, name: str) -> list[Point]:
     }
     found = []
     for event in events:
-        for test, rows in orjson.loads(event.data or b"{}").get("path", {}).items():
+        data = orjson.loads(event.data or b"{}")
+        for test, rows in data.get("path", {}).items():
             for day, units, *rest in rows:
                 found.append(Point(*named[test], day, units and round(units), *rest))
     return found

@@ -7,7 +7,7 @@ from typing import Any
 
 from alphainvest.experiments import machine, matching
 from alphainvest.experiments.design import Design
-from alphainvest.experiments.readings import Data, Reading, Series
+from alphainvest.experiments.readings import SECONDS_PER_DAY, Data, Reading, Series
 from alphainvest.experiments.state import State, Test
 from alphainvest.experiments.steps import Step
 from alphainvest.experiments.writer import Writer
@@ -88,7 +88,7 @@ def advance(writer: Writer, admitted: Admitted) -> Step:
         return Step()
     if any(test.plan and test.running and _lacks_level(test) for test in state.tests):
         writer.flush()
-    elapsed = max(time.time() - state.started_at, 0.0) / 86_400
+    elapsed = max(time.time() - state.started_at, 0.0) / SECONDS_PER_DAY
     return machine.advance(state, admitted.matched, admitted.data, elapsed)
 
 

@@ -8,13 +8,15 @@ from alphainvest.errors import ConflictError, InputError, LimitError
 from alphainvest.experiments.design import MAX_TESTS, UNNAMED, Design
 from alphainvest.experiments.readings import Data, Reading, Series
 from alphainvest.experiments.records import Role
-from alphainvest.experiments.state import State, Test
+from alphainvest.experiments.state import State, Test, refuse
 from alphainvest.stopping import Plan
 from alphainvest.wording import argument, listed, shown
 
 Matched = dict[str, Series]
 """Each test's series, by the test's id."""
 
+_ByName = dict[tuple[str, str], Series]
+"""The data's series, by metric and arm."""
 _SMALLEST_PLAN = 4.0
 
 
@@ -56,12 +58,12 @@ def match(state: State, data: Data, may_guess: bool = False) -> tuple[Matched, l
     """
     by_name = _by_name(state, data)
     conflicts = _add_tests(state, by_name)
-    metrics = dict.fromkeys(test.metric for test in state.tests)
-    sent = dict.fromkeys(metric for metric, _ in by_name)
-    if not metrics.keys() & sent.keys():
+    metrics = list(dict.fromkeys(test.metric for test in state.tests))
+    sent = list(dict.fromkeys(metric for metric, _ in by_name))
+    if set(metrics).isdisjoint(sent):
         if not metrics:
             raise InputError(f"experiment {shown(state.name)} has only guardrails, and no metric")
-        _conflict(state, f"is on {listed([*metrics])}, but now comes with {listed([*sent])}")
+        refuse(state, f"is on {listed(metrics)}, but now comes with {listed(sent)}")
     shift = _shift(state, data)
     matched = {}
     for test in state.tests:
@@ -80,33 +82,37 @@ def match(state: State, data: Data, may_guess: bool = False) -> tuple[Matched, l
             test.plan = primary.plan
     if state.first_day is None and not state.launched:
         days = [series.readings[0].day for series in matched.values()]
-        state.first_day = min((day for day in days if day == day), default=None)
+        known_days = [day for day in days if not math.isnan(day)]
+        state.first_day = min(known_days, default=None)
     return matched, conflicts
 
 
 def _roles(design: Design) -> list[tuple[str, Role]]:
+    """Each declared metric with its role, the primary first."""
     roles: list[tuple[str, Role]] = [(design.primary, "primary")]
     roles += [(metric, "other") for metric in design.other_metrics]
     roles += [(metric, "guardrail") for metric in design.guardrails]
     return roles
 
 
-def _by_name(state: State, data: Data) -> dict[tuple[str, str], Series]:
+def _by_name(state: State, data: Data) -> _ByName:
     """The series by metric and arm, after each side has taken the names that only the other has."""
     if len(data.series) > MAX_TESTS:
         raise LimitError(f"an experiment has at most {MAX_TESTS:,} arms times metrics")
     if not state.tests:
         return {(series.metric, series.arm): series for series in data.series}
     first = state.primaries[0]
-    roles = {test.metric: test.role for test in state.tests if test.role != "primary"}
-    free = [series for series in data.series if not series.guardrail and series.metric not in roles]
+    beside = {test.metric for test in state.tests if test.role != "primary"}
+    free = [
+        series for series in data.series if not series.guardrail and series.metric not in beside
+    ]
     arms = list(dict.fromkeys(series.arm for series in data.series))
     if first.metric == UNNAMED and free:
         for test in state.primaries:
             test.metric = free[0].metric
     if first.arm == UNNAMED:
         if len(arms) > 1 and state.launched:
-            _conflict(state, f"has had looks at one arm, but now comes with {len(arms)}")
+            refuse(state, f"has had looks at one arm, but now comes with {len(arms)}")
         for test in state.tests:
             test.arm = arms[0]
     elif arms == [UNNAMED] and len(state.primaries) > 1:
@@ -116,8 +122,12 @@ def _by_name(state: State, data: Data) -> dict[tuple[str, str], Series]:
     }
 
 
-def _add_tests(state: State, by_name: dict[tuple[str, str], Series]) -> list[str]:
-    """Give a test to each series that has none, if that is not a choice made on the data."""
+def _add_tests(state: State, by_name: _ByName) -> list[str]:
+    """Give a test to each series that has none, if that is not a choice made on the data.
+
+    Returns:
+        A conflict for each arm that came too late, and was left out.
+    """
     tested = {(test.metric, test.arm) for test in state.tests}
     if tested.issuperset(by_name):
         return []
@@ -125,7 +135,8 @@ def _add_tests(state: State, by_name: dict[tuple[str, str], Series]) -> list[str
     _check_primary(state, by_name, roles)
     arms = {test.arm for test in state.primaries}
     controls = {test.control for test in state.tests}
-    launched, conflicts = state.launched, {}
+    launched = state.launched
+    conflicts = {}
     for (metric, arm), series in by_name.items():
         if (metric, arm) in tested or arm in controls:
             continue
@@ -144,18 +155,18 @@ def _add_tests(state: State, by_name: dict[tuple[str, str], Series]) -> list[str
         arms.add(arm)
         test = declared_test(state, metric, arm, role)
         if state.tests and (like := _like(state, metric)) is not None:
-            test.side, test.margin = like.side, like.margin
+            test.side = like.side
+            test.margin = like.margin
         state.tests.append(test)
     return list(conflicts.values())
 
 
-def _check_primary(
-    state: State, by_name: dict[tuple[str, str], Series], roles: dict[str, Role]
-) -> None:
+def _check_primary(state: State, by_name: _ByName, roles: dict[str, Role]) -> None:
     """The data's first metric was taken as primary. If its rows were late, that was another."""
-    first = next((metric for (metric, _), each in by_name.items() if not each.guardrail), None)
+    metrics = (metric for (metric, _), series in by_name.items() if not series.guardrail)
+    first = next(metrics, None)
     if first is not None and first not in roles and state.running and not state.design.metric:
-        _conflict(
+        refuse(
             state,
             f"has the primary metric {shown(state.primaries[0].metric)}, but now comes with "
             f"{shown(first)} first; name the primary metric first, or restart the experiment",
@@ -174,6 +185,7 @@ def _role_of_new(series: Series, roles: dict[str, Role], state: State) -> Role |
 
 
 def _like(state: State, metric: str) -> Test | None:
+    """Another arm's test on this metric, from which a new one takes its direction and margin."""
     return next((test for test in state.tests if test.metric == metric), None)
 
 
@@ -185,19 +197,24 @@ def _was_there_at_launch(state: State, series: Series) -> bool:
     return in_time and all(test.running for test in state.primaries)
 
 
-def _as_designed(test: Test, series: Series, by_name: dict[tuple[str, str], Series]) -> Series:
+def _as_designed(test: Test, series: Series, by_name: _ByName) -> Series:
     """The series for the test's own question. What the data leave unsaid, the design settles."""
     if test.last is None and test.running:
-        test.side = -1 if series.lower_is_better else test.side
+        if series.lower_is_better:
+            test.side = -1
         test.margin = test.margin or series.margin
-        test.across, test.peeked = series.across, series.peeked
+        test.across = series.across
+        test.peeked = series.peeked
         test.can_win = series.sign in (0, test.side)
-        test.context = test.context if test.started else series.context
+        if not test.started:
+            test.context = series.context
         if not test.added:
             test.control = test.control or series.control
     if not test.running:
         changed = series.margin != test.margin or test.added
-        return _recompared(test, series, by_name) if changed and series.against else series
+        if changed and series.against:
+            return _recompared(test, series, by_name)
+        return series
     if series.lower_is_better and test.side > 0:
         _changed(test, "higher as better", "lower as better")
     if series.margin not in (0, test.margin):
@@ -210,7 +227,11 @@ def _as_designed(test: Test, series: Series, by_name: dict[tuple[str, str], Seri
     return _recompared(test, series, by_name)
 
 
-def _recompared(test: Test, series: Series, by_name: dict[tuple[str, str], Series]) -> Series:
+def _recompared(test: Test, series: Series, by_name: _ByName) -> Series:
+    """The series worked out anew from its totals, with the test's own control and margin.
+
+    An added arm has no looks until its own control is in the data.
+    """
     assert series.against is not None
     control = by_name.get((test.metric, test.control or UNNAMED))
     if control is None and series.control not in (None, test.control) and test.running:
@@ -225,7 +246,8 @@ def _shift(state: State, data: Data) -> float:
     if data.origin is None:
         return 0.0
     if state.origin is None:
-        state.origin, state.dated = data.origin, data.dated
+        state.origin = data.origin
+        state.dated = data.dated
     return data.origin - state.origin
 
 
@@ -245,13 +267,13 @@ def _of_this_run(state: State, series: Series, data: Data) -> Series:
     if state.earlier.origin is not None and state.origin is not None:
         cut += state.earlier.origin - state.origin
     if not data.history or not cut > 0:
-        return replace(
-            series, readings=[each for each in series.readings if not each.repeats(last)]
-        )
+        unseen = [each for each in series.readings if not each.repeats(last)]
+        return replace(series, readings=unseen)
     state.offset = cut
-    readings = [replace(each, day=each.day - cut) for each in series.readings if each.day > cut]
+    later = [each for each in series.readings if each.day > cut]
+    readings = [replace(each, day=each.day - cut) for each in later]
     if readings and not state.launched and readings[0].units > last.units:
-        _conflict(
+        refuse(
             state,
             f"was restarted at {last.units:,.0f} units, and its next look has "
             f"{readings[0].units:,.0f}; count only the units since the restart. If it does, "
@@ -263,7 +285,15 @@ def _of_this_run(state: State, series: Series, data: Data) -> Series:
 def _settle_plan(
     state: State, test: Test, series: Series, data: Data, shift: float, may_guess: bool
 ) -> None:
-    """A plan is fixed by the first look that counts."""
+    """A plan is fixed by the first look that counts.
+
+    Until then it comes from the design, or else from the data's planned size or end date. After
+    that, data with another size are a conflict.
+
+    Args:
+        shift: What was added to the data's days.
+        may_guess: As for `match`.
+    """
     size = series.planned_size
     if test.plan is not None and (test.last is not None or state.design.plan() is not None):
         cut_short = data.ended and state.design.plan() is None
@@ -273,7 +303,9 @@ def _settle_plan(
         return
     if not data.looks:
         return
-    days = None if data.end_day is None else data.end_day + shift - state.offset
+    days = None
+    if data.end_day is not None:
+        days = data.end_day + shift - state.offset
     if data.ended or (size is None and days is None and may_guess):
         test.plan = _plan_of_history(state.design, series.readings, size)
     elif size is None and days is None:
@@ -292,16 +324,18 @@ def _settle_plan(
 
 def _plan_of_history(design: Design, readings: list[Reading], size: float | None) -> Plan | None:
     """An experiment that arrives ended is taken at its word: its last look was its planned end."""
-    reached = max((each.units for each in readings if each.units == each.units), default=0.0)
-    reached = max(reached, _SMALLEST_PLAN)
+    sizes = [each.units for each in readings if not math.isnan(each.units)]
+    reached = max([*sizes, _SMALLEST_PLAN])
     if size is None and len(readings) == 1:
         return None
     size = min(size or math.inf, reached)
     longest = min(design.longest, reached / size)
-    last_day = max((each.day for each in readings if each.day == each.day), default=0.0)
+    days = [each.day for each in readings if not math.isnan(each.day)]
+    last_day = max(days, default=0.0)
     min_size = design.min_size and min(design.min_size, size)
     min_days = min(design.min_days, last_day)
-    return replace(design, longest=longest, min_size=min_size, min_days=min_days).plan(size)
+    design = replace(design, longest=longest, min_size=min_size, min_days=min_days)
+    return design.plan(size)
 
 
 def _check_added_arm(test: Test, series: Series, matched: Matched, state: State) -> None:
@@ -309,9 +343,10 @@ def _check_added_arm(test: Test, series: Series, matched: Matched, state: State)
     first = matched.get(state.primaries[0].id)
     if not test.added or test.last is not None or first is None:
         return
-    own, whole = series.readings[-1], first.readings[-1]
+    own = series.readings[-1]
+    whole = first.readings[-1]
     if own.control_units == whole.control_units:
-        _conflict(
+        refuse(
             state,
             f"has as many units in {shown(test.control)} as in its first control; that must hold "
             f"only the units since arm {shown(test.arm)} was added",
@@ -323,7 +358,3 @@ def _changed(test: Test, stored: str, sent: str) -> NoReturn:
         f"test {shown(test.id)} has {stored}, but now comes with {sent}; a design that changes "
         "between looks voids the result, so send it as it was, or restart the experiment"
     )
-
-
-def _conflict(state: State, problem: str) -> NoReturn:
-    raise ConflictError(f"experiment {shown(state.name)} {problem}")

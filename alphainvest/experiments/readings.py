@@ -7,6 +7,8 @@ from typing import Any
 
 from alphainvest.records import Interval
 
+SECONDS_PER_DAY = 86_400
+
 
 @dataclass(slots=True)
 class Reading:

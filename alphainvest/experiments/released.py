@@ -53,9 +53,9 @@ def decide(
     if (early := results.timing["finished"] < results.timing["started"]).any():
         name = table["experiment"][early].iloc[0]
         raise InputError(f"experiment '{name}' ends before it starts; correct its dates")
-    chosen = (
-        np.ones(len(table), bool) if only is None else table["experiment"].isin(only).to_numpy()
-    )
+    chosen = np.ones(len(table), bool)
+    if only is not None:
+        chosen = table["experiment"].isin(only).to_numpy()
     if results.sequential:
         answers = _decide_by_looks(results, chosen, stream, stagger)
     else:
@@ -79,7 +79,8 @@ def _decide_at_once(
         group=table["experiment"], p_value=table["p_value"].where(table["status"] == "finished")
     )
     # A test with a blank cell now waits, but release 0.1 stored it as invalid.
-    waiting = table["id"][(table["status"] == "running") & table["reason"].notna()]
+    is_waiting = (table["status"] == "running") & table["reason"].notna()
+    waiting = table["id"][is_waiting]
     stored = stream.ledger.begin().snapshot.tests(waiting.tolist())
     voided = [name for name, test in stored.items() if test.opening.kind == INVALID]
     tests.loc[tests["id"].isin(voided), "status"] = "invalid"
@@ -96,8 +97,10 @@ def _decide_by_looks(
 ) -> pd.DataFrame:
     """Start each experiment on its day, and send each test's deciding look on that look's day."""
     table = results.table
-    day, p_value = table["look"].to_numpy(), table["p_value"].to_numpy()
-    invalid, ids = (table["status"] == "invalid").to_numpy(), table["id"].to_numpy()
+    day = table["look"].to_numpy()
+    p_value = table["p_value"].to_numpy()
+    invalid = (table["status"] == "invalid").to_numpy()
+    ids = table["id"].to_numpy()
     due: list[tuple[float, int]] = []
     decisions: dict[int, Decision] = {}
 
@@ -132,9 +135,11 @@ def _levels(stream: Stream, group: str, members: dict[str, Mapping[str, Any]]) -
 
 def _experiments(results: Results, stagger: float) -> Iterator[tuple[str, float, list[Indices]]]:
     """Each experiment's name and start, and the rows of each of its tests."""
-    table, starts = results.table, results.timing["started"].to_numpy()
+    table = results.table
+    starts = results.timing["started"].to_numpy()
     first = np.flatnonzero(~table["id"].duplicated())
-    names, guardrail = table["experiment"].to_numpy(), table["guardrail"].to_numpy()
+    names = table["experiment"].to_numpy()
+    guardrail = table["guardrail"].to_numpy()
     tests: dict[str, list[Indices]] = {}
     for looks in np.split(np.arange(len(table)), first[1:]):
         if not guardrail[looks[0]]:
@@ -147,10 +152,12 @@ def _experiments(results: Results, stagger: float) -> Iterator[tuple[str, float,
 
 
 def _report(results: Results, chosen: Mask, answers: pd.DataFrame) -> pd.DataFrame:
+    """The table that `decide` returns: each answered test, and each guardrail's last look."""
     table = results.table
     guardrails = chosen & table["guardrail"] & ~table["id"].duplicated(keep="last")
     rows = np.union1d(answers.index, np.flatnonzero(guardrails)).astype(np.intp)
-    report, found = table.iloc[rows], answers.reindex(rows)
+    report = table.iloc[rows]
+    found = answers.reindex(rows)
     rejected = found["rejected"].eq(True).to_numpy(bool, na_value=False)
     level = found["level"].where(found["status"] != "invalid")
     batch = results.batch.take(rows)
@@ -181,10 +188,10 @@ def _report(results: Results, chosen: Mask, answers: pd.DataFrame) -> pd.DataFra
 
 
 def _show_stored_looks(report: pd.DataFrame, answers: pd.DataFrame) -> None:
+    """Put the stored look in each finished row, and blank what a restated row cannot tell."""
     stored = answers[answers["status"] == "finished"]
-    restated = stored.index[
-        ~np.isclose(report["effect"][stored.index], stored["effect"].astype(float))
-    ]
+    is_same = np.isclose(report["effect"][stored.index], stored["effect"].astype(float))
+    restated = stored.index[~is_same]
     report.loc[restated, ["relative_effect", "std_error", "baseline"]] = np.nan
     for name in ("p_value", "effect", "direction", "low", "high"):
         report.loc[stored.index, name] = stored[name].astype(report[name].dtype)

@@ -10,6 +10,7 @@ import pandas as pd
 from alphainvest import worth
 from alphainvest.experiments import listing, verdicts
 from alphainvest.experiments.readings import NO_READING, Reading
+from alphainvest.experiments.records import GIVEN_UP
 from alphainvest.experiments.sources import OWN_CONTEXT, Scheduled
 from alphainvest.experiments.state import State, Test, opened
 from alphainvest.pandas_versions import TEXT
@@ -56,13 +57,17 @@ COLUMNS = {
 """Each column's type, in their order. They are the same for every table."""
 
 _DIRECTIONS = {"win": "gain", "gain": "gain", "harm": "harm", "breached": "harm"}
-_GIVEN_UP = ("abandoned", "cancelled", "retracted")
 
 
 def report(
     pending: PendingWrite, states: list[State], table: list[Scheduled], problems: Mapping[str, str]
 ) -> pd.DataFrame:
-    """The rows of some experiments. The stream's others help to estimate their effects."""
+    """The rows of some experiments. The stream's others help to estimate their effects.
+
+    Args:
+        table: What the call brought, whose later looks show how early a win came.
+        problems: What held an experiment up, by its name.
+    """
     ends = {
         (each.name, series.metric, series.arm): series.readings
         for each in table
@@ -87,8 +92,10 @@ def report(
 
 def rows_of(states: list[State]) -> pd.DataFrame:
     """The rows of stored experiments, without what only a table or a fit can tell."""
-    advice = [(state, verdicts.advice(state)) for state in states]
-    rows = [_row(state, test, said, math.nan) for state, said in advice for test in state.tests]
+    rows = []
+    for state in states:
+        verdict = verdicts.advice(state)
+        rows += [_row(state, test, verdict, math.nan) for test in state.tests]
     return typed(pd.DataFrame(rows, columns=list(COLUMNS)))
 
 
@@ -115,6 +122,7 @@ def about(pending: PendingWrite) -> dict[Any, Any]:
 
 
 def _row(state: State, test: Test, verdict: str, days_early: float) -> tuple[Any, ...]:
+    """One test's cells, in the order of `COLUMNS`. `_add_worth` fills in the two left blank."""
     last = test.last or NO_READING
     low, high = opened(test.interval) or (math.nan, math.nan)
     ranking = test.ranking
@@ -132,7 +140,7 @@ def _row(state: State, test: Test, verdict: str, days_early: float) -> tuple[Any
         None if test.across else _DIRECTIONS.get(test.outcome),
         verdicts.best_arm(test),
         last.day,
-        round(last.units) if last.units > 0 else None,
+        last.whole_units,
         test.plan and test.plan.size,
         test.progress,
         last.baseline,
@@ -143,7 +151,7 @@ def _row(state: State, test: Test, verdict: str, days_early: float) -> tuple[Any
         high,
         test.margin,
         test.side > 0,
-        min(min(last.p_greater, last.p_less) * (1 if test.across or test.peeked else 2), 1.0),
+        _two_sided_p(test, last),
         test.p_value,
         test.level,
         test.wealth,
@@ -157,12 +165,20 @@ def _row(state: State, test: Test, verdict: str, days_early: float) -> tuple[Any
     )
 
 
+def _two_sided_p(test: Test, reading: Reading) -> float:
+    """A look's plain p-value. One across arms, or from a platform's own looks, is not doubled."""
+    nearer_tail = min(reading.p_greater, reading.p_less)
+    sides = 1 if test.across or test.peeked else 2
+    return min(nearer_tail * sides, 1.0)
+
+
 def _status(test: Test) -> str:
+    """A test's outcome in the words that the ledger has for any test."""
     if test.role == "guardrail":
         return "guardrail"
     if test.running:
         return "invalid" if test.troubled and test.plan is None else "running"
-    return test.outcome if test.outcome in _GIVEN_UP else "finished"
+    return test.outcome if test.outcome in GIVEN_UP else "finished"
 
 
 def _days_early(test: Test, readings: list[Reading]) -> float:

@@ -16,7 +16,13 @@ from alphainvest.wording import listed, shown
 
 
 def read(given: Any, state: State, day: float, final: bool) -> Data:
-    """Arms by name, metrics by name, or a table. Arms with a known control need no table."""
+    """Arms by name, metrics by name, or a table. Arms with a known control need no table.
+
+    Args:
+        given: The `data` of `Experiment.look`.
+        day: The look's day, or NaN. A table with days of its own keeps them.
+        final: Whether this is the experiment's last look.
+    """
     control = state.primaries[0].control if state.tests else None
     if not isinstance(given, Mapping):
         return _of_table(given, state, control, day, final)
@@ -59,6 +65,7 @@ def is_older_look(snapshot: Snapshot, admitted: Admitted) -> bool:
 
 
 def _by_metric(given: Mapping[Any, Any]) -> dict[str, dict[str, Any]]:
+    """Each metric's arms. Arms that come with no metric's name are put under `UNNAMED`."""
     if not given:
         raise InputError("the look has no arms")
     first = next(iter(given.values()))
@@ -85,12 +92,19 @@ def _analysed(by_metric: Mapping[str, Mapping[str, Any]], state: State) -> Any:
         for arm, totals in arms.items():
             if not isinstance(totals, Mapping):
                 raise InputError("no arm is called 'control'; name the control when you start")
-            rows.append({**totals, "arm": arm} | ({"metric": metric} if metric else {}))
+            row = {**totals, "arm": arm}
+            if metric:
+                row["metric"] = metric
+            rows.append(row)
     control = state.primaries[0].control if state.tests else None
     return analyse(rows, name=state.name, control=control, layout="arms")
 
 
 def _of_table(given: Any, state: State, control: str | None, day: float, final: bool) -> Data:
+    """This experiment's data in a table, or in what `ab.analyse` made of one.
+
+    A table that names no experiment is taken to be of this one.
+    """
     from alphainvest.ab import Results, analyse
 
     results = given
@@ -111,7 +125,8 @@ def _of_table(given: Any, state: State, control: str | None, day: float, final: 
     data = found.get(state.name) or found["experiment"]
     data.ended |= final
     data.end_argument = "final"
-    if len({series.metric for series in data.series}) == 1 and not _names_metric(state, data):
+    metrics = {series.metric for series in data.series}
+    if len(metrics) == 1 and not _names_metric(state, data):
         for series in data.series:
             series.metric = UNNAMED
     if not data.history:

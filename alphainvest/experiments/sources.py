@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -15,7 +15,7 @@ from alphainvest.ab.arms import read_arms
 from alphainvest.ab.batch import compare
 from alphainvest.ab.contrasts import Contrasts
 from alphainvest.ab.totals import Indices, Totals, take
-from alphainvest.experiments.readings import Data, Ranking, Reading, Series, known
+from alphainvest.experiments.readings import SECONDS_PER_DAY, Data, Ranking, Reading, Series, known
 from alphainvest.inputs.values import check_context
 from alphainvest.records import Interval
 
@@ -42,8 +42,11 @@ class _Pairs:
     plain: bool
 
     def bounds(self, row: int, below: float, above: float) -> Interval:
+        """The interval at one row, which misses with the chances `below` and `above`."""
         twice = self.contrasts.take(np.array([row, row]))
-        low, high = twice.bound(np.array([1.0, -1.0]), np.array([below, above])).tolist()
+        sides = np.array([1.0, -1.0])
+        chances = np.array([below, above])
+        low, high = twice.bound(sides, chances).tolist()
         return low, high
 
     def against(self, series: Series, control: Series | None, margin: float) -> Series:
@@ -53,17 +56,20 @@ class _Pairs:
         readings = series.readings
         controls = [self.places[0, reading.row] for reading in readings]
         if control is not None:
+            # Days are matched as text, so that one unknown day equals another.
             row_on = {str(reading.day): reading.row for reading in control.readings}
             readings = [reading for reading in readings if str(reading.day) in row_on]
             controls = [self.places[1, row_on[str(reading.day)]] for reading in readings]
         if not readings:
             return replace(series, readings=[])
-        places = np.array([controls, [self.places[1, reading.row] for reading in readings]])
+        treatments = [self.places[1, reading.row] for reading in readings]
+        places = np.array([controls, treatments])
         days = [reading.day for reading in readings]
         pairs, fresh = _compared(self.totals, places, margin, days, self.plain)
         for old, new in zip(readings, fresh, strict=True):
             if old.mismatch and control is None:
-                new.problem, new.mismatch = old.problem, True
+                new.problem = old.problem
+                new.mismatch = True
         return replace(series, readings=fresh, margin=margin, bounds=pairs.bounds, against=None)
 
 
@@ -81,22 +87,41 @@ class Scheduled:
     finished: float
 
 
+def shared_context(contexts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The user's context that all of an experiment's tests have in common, such as its team."""
+    first, *rest = contexts
+    return {
+        key: value
+        for key, value in first.items()
+        if key not in OWN_CONTEXT and all(other.get(key) == value for other in rest)
+    }
+
+
 def of_arms(
     arms: Mapping[str, Any], control: str, metric: str, day: float, plain: bool = False
 ) -> list[Series]:
-    """One look at one metric: each arm's units or aggregates, by its name."""
+    """One look at one metric: each arm's units or aggregates, by its name.
+
+    Returns:
+        A series of one reading for each arm but the control.
+    """
     names = [control, *(name for name in arms if name != control)]
     totals = read_arms({name: arms[name] for name in names})
-    places = np.array([[0] * (len(names) - 1), range(1, len(names))])
-    pairs, readings = _compared(totals, places, 0.0, [day] * (len(names) - 1), plain)
+    treatments = range(1, len(names))
+    controls = [0] * len(treatments)
+    places = np.array([controls, treatments])
+    days = [day] * len(treatments)
+    pairs, readings = _compared(totals, places, 0.0, days, plain)
     if (mismatch := checks.mismatch(totals, None)) is not None:
         for reading in readings:
-            reading.problem, reading.mismatch = mismatch, True
+            reading.problem = mismatch
+            reading.mismatch = True
     found = []
     for name, reading in zip(names[1:], readings, strict=True):
         method = pairs.contrasts.method[reading.row]
         series = Series(metric, name, [reading], control, method=method, bounds=pairs.bounds)
-        series.context = {"metric": metric, "arms": len(names)} if metric else {"arms": len(names)}
+        context: dict[str, Any] = {"metric": metric} if metric else {}
+        series.context = context | {"arms": len(names)}
         series.against = partial(pairs.against, series)
         found.append(series)
     return found
@@ -109,10 +134,12 @@ def of_results(results: "Results") -> Iterator[Scheduled]:
         return
     # Rows with no looks may still be totals so far, if they have a date.
     is_provisional = "ended" in results.guesses
-    clock = float(np.fmax.reduce((estimates.timing["started"] + estimates.table["day"]).to_numpy()))
+    look_times = estimates.timing["started"] + estimates.table["day"]
+    clock = float(np.fmax.reduce(look_times.to_numpy()))
     for name, members in groupby(_tests(estimates), key=lambda test: test[0].experiment):
         heads, series = zip(*members, strict=True)
-        started, finished = heads[0].started, heads[0].finished
+        started = heads[0].started
+        finished = heads[0].finished
         has_no_end = math.isnan(finished)
         data = Data(
             list(series),
@@ -129,14 +156,16 @@ def _tests(estimates: "Estimates") -> Iterator[tuple[Any, Series]]:
     """Each test's first row, with its experiment's times, and its series."""
     table = estimates.table
     pairs = _Pairs(estimates.contrasts, estimates.totals, estimates.pairs, estimates.plain)
-    firsts = np.flatnonzero(np.diff(table["test"].to_numpy(), prepend=-1))
+    starts_test = np.diff(table["test"].to_numpy(), prepend=-1)
+    firsts = np.flatnonzero(starts_test)
     ends = np.append(firsts[1:], len(table))
     heads = table.iloc[firsts].join(estimates.timing.iloc[firsts])
     heads["planned_size"] = np.fmax.reduceat(table["planned_size"].to_numpy(), firsts)
     heads["method"] = table["method"].to_numpy()[ends - 1]
     rows: Any = heads.itertuples()
     contexts = estimates.context.iloc[firsts].to_dict("records")
-    readings, tomorrow = _readings(estimates), time.time() / 86_400 + 1
+    readings = _readings(estimates)
+    tomorrow = time.time() / SECONDS_PER_DAY + 1
     if (heads["started"] > tomorrow).any():
         tomorrow = math.inf  # data from the future show that the table does not keep our clock
     for head, context, first, end in zip(rows, contexts, firsts, ends, strict=True):
@@ -152,7 +181,11 @@ def _tests(estimates: "Estimates") -> Iterator[tuple[Any, Series]]:
 
 
 def _with_end(experiment: Scheduled, clock: float) -> Scheduled:
-    """An end date is the declared end while looks can still reach it, and after that the end."""
+    """An end date is the declared end while looks can still reach it, and after that the end.
+
+    Args:
+        clock: The time of the table's latest look, at any experiment.
+    """
     data = experiment.data
     if math.isnan(experiment.finished) or not data.history:
         return experiment
@@ -161,13 +194,15 @@ def _with_end(experiment: Scheduled, clock: float) -> Scheduled:
     if not end_day > 0:
         data.ended = True
     elif max(days, default=0.0) >= end_day or clock > experiment.finished + _DAYS_LATE:
-        data.ended, data.end_day = True, end_day
+        data.ended = True
+        data.end_day = end_day
     else:
         data.end_day = end_day
     return experiment
 
 
 def _series(head: Any, readings: list[Reading], context: Mapping[Any, Any]) -> Series:
+    """One test's series. `head` is its first row in the table, which tells its design."""
     series = Series(
         str(head.metric),
         str(head.arm),
@@ -189,6 +224,7 @@ def _series(head: Any, readings: list[Reading], context: Mapping[Any, Any]) -> S
 
 
 def _readings(estimates: "Estimates") -> list[Reading]:
+    """A reading for each row of the table, with its problem. A mismatch outranks any other."""
     table = estimates.table
     columns = [
         table["day"].to_numpy(),
@@ -200,7 +236,9 @@ def _readings(estimates: "Estimates") -> list[Reading]:
         _set_problem(readings[row], problem)
     for row, mismatch in _texts(table["mismatch"]):
         reading = readings[row]
-        reading.problem, reading.mismatch, reading.early = mismatch, True, False
+        reading.problem = mismatch
+        reading.mismatch = True
+        reading.early = False
     return readings
 
 
@@ -209,10 +247,13 @@ _NUMBERS = ("baseline", "effect", "relative_effect", "std_error", "p_greater", "
 
 def _of_columns(columns: Sequence[Any]) -> list[Reading]:
     """From an array for each of a reading's numbers, in their order."""
-    return list(map(Reading, *(column.tolist() for column in columns), range(len(columns[0]))))
+    numbers = [column.tolist() for column in columns]
+    rows = range(len(columns[0]))
+    return list(map(Reading, *numbers, rows))
 
 
 def _texts(column: Any) -> Iterator[tuple[int, str]]:
+    """The place and the text of each cell that is not blank."""
     rows = np.flatnonzero(column.notna().to_numpy())
     return zip(rows.tolist(), column.iloc[rows].tolist(), strict=True)
 
@@ -225,8 +266,15 @@ def _set_problem(reading: Reading, problem: str | None) -> None:
 def _compared(
     totals: Totals, places: Indices, margin: float, days: Sequence[float], plain: bool
 ) -> tuple[_Pairs, list[Reading]]:
+    """Test pairs of arms against a margin.
+
+    Args:
+        places: Two rows of places in `totals`: each pair's control, and its treatment.
+        days: The day of each pair's look.
+    """
     size = places.shape[1]
-    null, ones = np.full(size, margin), np.ones(size)
+    null = np.full(size, margin)
+    ones = np.ones(size)
     contrasts, problems = compare(take(totals, places.ravel()), null, plain)
     baseline = abs(contrasts.baseline)
     columns = (

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
+from alphainvest.errors import ConflictError
 from alphainvest.experiments.design import UNNAMED, Design
 from alphainvest.experiments.readings import Ranking, Reading
 from alphainvest.experiments.records import GIVEN_UP, Outcome, Role, Stage
 from alphainvest.records import Interval
 from alphainvest.stopping import Plan, Prior
+from alphainvest.wording import shown
 
 
 @dataclass(slots=True)
@@ -180,6 +182,11 @@ class State:
     def id_of(self, metric: str, arm: str) -> str:
         """The id of a new test."""
         return "/".join(part for part in (self.prefix, metric, arm) if part != UNNAMED)
+
+
+def refuse(state: State, problem: str) -> NoReturn:
+    """Raise a conflict. `problem` goes on from the words "experiment 'name'"."""
+    raise ConflictError(f"experiment {shown(state.name)} {problem}")
 
 
 def opened(ends: list[float | None] | None) -> Interval | None:

@@ -89,14 +89,17 @@ def decide(
     if stream is not None:
         stream.ledger.forget_unsent()  # only a write that succeeds creates the stream
     if history is not None and not isinstance(history, Results):
-        settings, history = settings | {"history": history}, None
+        settings["history"] = history
+        history = None
     if stream is not None and settings:
         raise InputError(f"the stream has its own settings, so {next(iter(settings))} cannot apply")
     if checked_number(stagger, "stagger") < 0:
         raise InputError(f"stagger is {stagger}; it must be 0 days or more")
-    stopping = {"longest": longest, "win_worth": win_worth, "min_size": min_size}
-    design = checked_design(stopping | {"min_days": min_days})
-    job = _Job(results, list(sources.of_results(results)), design, stagger, progress)
+    design = checked_design(
+        {"longest": longest, "win_worth": win_worth, "min_size": min_size, "min_days": min_days}
+    )
+    table = list(sources.of_results(results))
+    job = _Job(results, table, design, stagger, progress)
     objection = guarding.objection(results, trust)
     if objection and not _has_all(stream, job.table):
         raise objection
@@ -105,21 +108,30 @@ def decide(
     if stream is None:
         with open_stream("experiments", "sqlite://", **settings) as scratch:
             scratch.ledger.forget_unsent()
-            return _Run(job, Writer(scratch.ledger.begin(may_fit=True)), may_guess=True).report()
+            writer = Writer(scratch.ledger.begin(may_fit=True))
+            return _Run(job, writer, may_guess=True).report()
+    return _decide_in(stream, job)
+
+
+def _decide_in(stream: Stream, job: "_Job") -> pd.DataFrame:
+    """Decide in a stored stream. The experiments that release 0.1 began go on as it took them."""
+    results = job.results
     now = stream.ledger.begin()
     if now.settings.format < 2:
-        if design != checked_design({}) or job.past:
+        if job.design != checked_design({}) or job.past:
             raise ConflictError(
                 f"stream {shown(stream.name)} was stored by release 0.1, whose tests have no "
                 "stopping options; upgrade it first"
             )
         results.as_released().refuse_guesses()
-        return released.decide(results, stream, stagger, progress)
+        return released.decide(results, stream, job.stagger, job.progress)
     # Whether an experiment has a plan is settled for each, as the stream may know it.
     guesses = {name: guess for name, guess in results.guesses.items() if name != "ended"}
     replace(results, guesses=guesses).refuse_guesses()
     earlier = released.begun_before_upgrade(now, job.table)
-    old = released.decide(results, stream, stagger, None, earlier) if earlier else None
+    old = None
+    if earlier:
+        old = released.decide(results, stream, job.stagger, progress=None, only=earlier)
     job = replace(job, table=[each for each in job.table if each.name not in earlier])
     report = stream.ledger.write(lambda pending: _Run(job, Writer(pending)).report(), quick=False)
     if old is None:
@@ -135,12 +147,18 @@ def _has_all(stream: Stream | None, table: list[Scheduled]) -> bool:
         return False
     now = stream.ledger.begin()
     names = {each.name for each in table}
-    return names <= {*now.snapshot.experiments(names), *released.begun_before_upgrade(now, table)}
+    begun = {*now.snapshot.experiments(names), *released.begun_before_upgrade(now, table)}
+    return names <= begun
 
 
 @dataclass(frozen=True)
 class _Job:
-    """One call of `decide`."""
+    """One call of `decide`.
+
+    Attributes:
+        design: The stopping options, for the experiments that are new.
+        past: Earlier experiments for the learner, from `history`.
+    """
 
     results: Results
     table: list[Scheduled]
@@ -152,7 +170,16 @@ class _Job:
 
 @dataclass
 class _Run:
-    """A job's pass over its table. Endings wait in `due` for the starts that come first."""
+    """A job's pass over its table. Endings wait in `due` for the starts that come first.
+
+    Attributes:
+        may_guess: Whether looks with no plan may be taken for a finished history.
+        due: A heap of endings by their time. `count` numbers them, to keep ties in order.
+        begun: Experiments whose starts are queued and whose looks are not yet taken, each with its
+            start time.
+        next_look: The time of the earliest look among those.
+        passed_over: Each look that did not count, with the reason.
+    """
 
     job: _Job
     writer: Writer
@@ -166,6 +193,7 @@ class _Run:
     passed_over: list[str] = field(default_factory=list)
 
     def report(self) -> pd.DataFrame:
+        """Take the whole table, and give `decide`'s answer."""
         self.problems |= self.job.results.problems
         if self.job.past:
             self.writer.learner.take_history(self.job.past)
@@ -175,6 +203,7 @@ class _Run:
         return found
 
     def _notes(self) -> list[str]:
+        """What the user should know was assumed or passed over."""
         results = self.job.results
         notes = list(results.notes)
         if self.may_guess:
@@ -192,7 +221,10 @@ class _Run:
                 f"only {listed([*primary])} can win, as an experiment's first metric is its "
                 f"primary one; see {argument('metrics')}"
             )
-        if sum(each.data.history and math.isnan(each.started) for each in self.job.table) > 1:
+        undated = [
+            each for each in self.job.table if each.data.history and math.isnan(each.started)
+        ]
+        if len(undated) > 1:
             notes.append(
                 f"experiments with no start time begin {self.job.stagger:g} days apart; "
                 f"see {argument('stagger')}"
@@ -204,14 +236,18 @@ class _Run:
         return notes
 
     def _take_all(self) -> None:
-        job, table = self.job, self.job.table
+        """Take each experiment in order of start. Only if all are refused is that an error."""
+        job = self.job
+        table = job.table
         stored = self.writer.load(each.name for each in table)
         self.writer.prefetch(table)
         refusals = []
         started = 0.0
         for done, experiment in enumerate(table, 1):
-            has_start = not math.isnan(experiment.started)
-            started = experiment.started if has_start else started + job.stagger
+            if math.isnan(experiment.started):
+                started += job.stagger
+            else:
+                started = experiment.started
             try:
                 admitted = self._admit(experiment, stored.get(experiment.name))
             except (ConflictError, InputError) as error:
@@ -228,16 +264,23 @@ class _Run:
         self.writer.close()
 
     def _admit(self, experiment: Scheduled, stored: State | None) -> looking.Admitted:
-        name, data = check_name(experiment.name, "an experiment"), experiment.data
+        """Hold one experiment's rows against its stored state, or against a new one."""
+        name = check_name(experiment.name, "an experiment")
+        data = experiment.data
         if experiment.finished < experiment.started:
             raise InputError(f"experiment {shown(name)} ends before it starts; correct its dates")
         design = self.job.design
         if stored is None or not stored.groups:
-            design = replace(design, context=_shared_context(experiment))
+            context = sources.shared_context(series.context for series in data.series)
+            design = replace(design, context=context)
         state = looking.state_for(name, stored, design)
         return looking.admit(self.writer, state, data, self.may_guess)
 
     def _begin(self, admitted: looking.Admitted, experiment: Scheduled, started: float) -> None:
+        """Queue an experiment's starts, after every ending that came before them.
+
+        So its levels follow from just those decisions that were known when it started.
+        """
         state = admitted.state
         if started >= self.next_look:
             self._advance_begun()
@@ -252,7 +295,8 @@ class _Run:
     def _advance_begun(self) -> None:
         """No experiment ends before its first look, so all that start until then go together."""
         for admitted, experiment, started in self.begun:
-            state, step = admitted.state, looking.advance(self.writer, admitted)
+            state = admitted.state
+            step = looking.advance(self.writer, admitted)
             for ending in step.endings:
                 self.count += 1
                 time = _when(ending.day, experiment, state, started)
@@ -275,8 +319,10 @@ class _Run:
         self.states += self.writer.load([name]).values()
 
     def _end_until(self, time: float) -> None:
+        """Hand the writer the endings that are due by this time, the earliest first."""
         while self.due and self.due[0][0] <= time:
-            self.writer.end([heapq.heappop(self.due)[2]])
+            _, _, ending = heapq.heappop(self.due)
+            self.writer.end([ending])
 
 
 def _when(day: float, experiment: Scheduled, state: State, started: float) -> float:
@@ -286,13 +332,3 @@ def _when(day: float, experiment: Scheduled, state: State, started: float) -> fl
         return experiment.finished if has_both else -math.inf
     origin = started if state.origin is None else state.origin
     return origin + state.offset + day
-
-
-def _shared_context(experiment: Scheduled) -> dict[str, Any]:
-    """The user's context that all of an experiment's tests have in common, such as its team."""
-    first, *rest = (series.context for series in experiment.data.series)
-    return {
-        key: value
-        for key, value in first.items()
-        if key not in sources.OWN_CONTEXT and all(other.get(key) == value for other in rest)
-    }

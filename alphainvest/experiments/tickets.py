@@ -40,7 +40,11 @@ _MOST_ARMS = 50
 
 
 def answer(pending: PendingWrite, operation: Operation) -> Decision:
-    """Apply one operation, to an experiment if it concerns one."""
+    """Apply one operation, to an experiment if it concerns one.
+
+    The operation goes to the ledger as it is unless an experiment holds its test, or its evidence
+    has a better direction and so begins one.
+    """
     writer = Writer(pending)
     stored = pending.snapshot.tests([operation.id]).get(operation.id)
     evidence = operation.evidence
@@ -76,7 +80,15 @@ def answer(pending: PendingWrite, operation: Operation) -> Decision:
 def answer_group(
     pending: PendingWrite, ends: list[Operation], guardrails: Sequence[Evidence]
 ) -> list[Decision] | None:
-    """Decide a group whose first member is of the primary metric. None if it is no experiment."""
+    """Decide a group whose first member is of the primary metric. None if it is no experiment.
+
+    Args:
+        ends: Each member's finish, or its being invalid.
+        guardrails: Evidence that can veto an arm. The ledger has no test for it.
+
+    Returns:
+        A decision for each of `ends`, in their order.
+    """
     valid = [end for end in ends if end.kind == events.FINISH]
     stored = pending.snapshot.tests(end.id for end in ends)
     writer = Writer(pending)
@@ -86,7 +98,8 @@ def answer_group(
         return None
     first = ends[0].context.get("metric")
     if state is None or not state.groups:
-        state = State(name, Design(context=_shared_context(ends)), time.time())
+        context = sources.shared_context(end.context for end in ends)
+        state = State(name, Design(context=context), time.time())
         state.tests = [_member(end, name, first) for end in valid]
         state.tests += _guardrails(state, guardrails)
         if not state.primaries:
@@ -99,7 +112,8 @@ def answer_group(
     tests = {test.id: test for test in state.tests}
     if tests:
         _check_members(state, [end.id for end in valid])
-        _take(writer, state, {key: by_id[key] for key in tests if key in by_id}, name)
+        sent = {key: by_id[key] for key in tests if key in by_id}
+        _take(writer, state, sent, name)
     # With no valid primary test nothing can win, so the other members are not tested either.
     untested = {"reason": "the experiment's primary metric is invalid"}
     return [
@@ -113,12 +127,21 @@ def answer_group(
 def find(
     writer: Writer, test_id: str, stored: StoredTest | None
 ) -> tuple[State | None, list[Test]]:
-    """The experiment that holds a test, with that test; or that has its name, with all its arms."""
+    """The experiment that holds a test, with that test; or that has its name, with all its arms.
+
+    Args:
+        stored: What the ledger has under this id, if anything.
+    """
     names = [test_id]
     if stored is not None:
         opening = stored.opening
         owner = events.load(opening.detail).get("experiment")
-        names = [owner] if owner else [test_id, test_id.rsplit("/", 2)[0], opening.group_id or ""]
+        if owner:
+            names = [owner]
+        else:
+            # A ticket was started before its experiment, so only its id or its group can tell.
+            prefix = test_id.rsplit("/", 2)[0]
+            names = [test_id, prefix, opening.group_id or ""]
     for state in writer.load(filter(None, names)).values():
         if stored is None and state.groups:
             return state, state.primaries
@@ -130,7 +153,7 @@ def find(
 
 def decision_of(pending: PendingWrite, test: Test) -> Decision:
     """A test's stored answer, with its latest look while it runs."""
-    found = events.decision(pending.snapshot.tests([test.id])[test.id].answer)
+    found = events.decision(_stored(pending, test.id).answer)
     if not test.running or not (test.last or test.held):
         return replace(found, rejected=found.rejected and test.role == "primary")
     return replace(
@@ -144,15 +167,17 @@ def decision_of(pending: PendingWrite, test: Test) -> Decision:
 
 def openings(pending: PendingWrite, ids: list[str]) -> dict[str, Event]:
     """For those ids that name an experiment, or a test that it started: its (first) arm's start."""
-    writer, stored = Writer(pending), pending.snapshot.tests(ids)
+    writer = Writer(pending)
+    stored = pending.snapshot.tests(ids)
     pending.snapshot.experiments(ids)
     found = {}
     for test_id in ids:
         own = stored.get(test_id)
         if own is not None and "experiment" not in events.load(own.opening.detail):
             continue
-        if tests := find(writer, test_id, own)[1]:
-            found[test_id] = pending.snapshot.tests([tests[0].id])[tests[0].id].opening
+        _, tests = find(writer, test_id, own)
+        if tests:
+            found[test_id] = _stored(pending, tests[0].id).opening
     return found
 
 
@@ -169,22 +194,31 @@ def refuse_running(pending: PendingWrite, ids: list[str]) -> None:
 
 def stored_decision(pending: PendingWrite, test_id: str) -> Decision | None:
     """As `decision_of`, for a test of the ledger. None if no experiment holds it."""
-    tests = find(Writer(pending), test_id, pending.snapshot.tests([test_id])[test_id])[1]
-    return decision_of(pending, tests[0]) if tests and tests[0].id == test_id else None
+    _, tests = find(Writer(pending), test_id, _stored(pending, test_id))
+    if tests and tests[0].id == test_id:
+        return decision_of(pending, tests[0])
+    return None
 
 
 def looks_at(pending: PendingWrite, test_id: str) -> list[dict[str, Any]]:
     """Every look at a test. One that came by `peek` has its p-value, design and totals too."""
-    state, tests = find(Writer(pending), test_id, pending.snapshot.tests([test_id])[test_id])
+    state, tests = find(Writer(pending), test_id, _stored(pending, test_id))
     if state is None or tests[0].plan is None:
         return []
-    test, found = tests[0], []
+    test = tests[0]
+    found = []
     for event in pending.snapshot.experiment_log(state.name):
         data = orjson.loads(event.data or b"{}")
         sent = data.get("looks", {}).get(test.id, {})
         for day, size, *_ in data.get("path", {}).get(test.id, []):
-            found.append({"at": events.moment(event.at), "day": day, "size": size} | sent)
+            look = {"at": events.moment(event.at), "day": day, "size": size}
+            found.append(look | sent)
     return found
+
+
+def _stored(pending: PendingWrite, test_id: str) -> StoredTest:
+    """A test that the ledger is known to have."""
+    return pending.snapshot.tests([test_id])[test_id]
 
 
 def _has_direction(evidence: Evidence | None) -> bool:
@@ -192,10 +226,12 @@ def _has_direction(evidence: Evidence | None) -> bool:
 
 
 def _plain(pending: PendingWrite, operation: Operation) -> Decision:
+    """Apply an operation that concerns no experiment."""
     return events.decision(pending.apply([operation])[0])
 
 
 def _invalid(end: Operation, detail: dict[str, str]) -> Operation:
+    """A member's ending turned into one that decides nothing, for the reason in `detail`."""
     if end.kind == events.INVALID:
         return end
     return end._replace(
@@ -204,7 +240,10 @@ def _invalid(end: Operation, detail: dict[str, str]) -> Operation:
 
 
 def _can_join(pending: PendingWrite, operation: Operation, stored: StoredTest | None) -> bool:
-    return operation.kind == events.TEST if stored is None else not _is_used(pending, stored)
+    """Whether a test may become an arm: it is new and comes whole, or is an unused ticket."""
+    if stored is None:
+        return operation.kind == events.TEST
+    return not _is_used(pending, stored)
 
 
 def _is_used(pending: PendingWrite, stored: StoredTest) -> bool:
@@ -216,10 +255,12 @@ def _new(
     writer: Writer, operation: Operation, stored: StoredTest | None
 ) -> tuple[State, list[Test]]:
     """An experiment for a new test or for a ticket. The tickets of a group are its arms."""
-    pending, name, members = writer.pending, operation.id, [operation.id]
+    pending = writer.pending
+    name, members = operation.id, [operation.id]
     context = operation.context if stored is None else events.load(stored.opening.context)
     if stored is not None and (group := stored.opening.group_id) and not writer.load([group]):
-        siblings = pending.snapshot.tests(each.test_id for each in pending.snapshot.groups([group]))
+        starts = pending.snapshot.groups([group])
+        siblings = pending.snapshot.tests(start.test_id for start in starts)
         unused = [each for each, test in siblings.items() if not _is_used(pending, test)]
         if len(unused) <= _MOST_ARMS:
             name, members = group, unused
@@ -253,6 +294,7 @@ def _member(end: Operation, name: str, primary: Any) -> Test:
 
 
 def _guardrails(state: State, guardrails: Sequence[Evidence]) -> list[Test]:
+    """A test for each guardrail's evidence whose arm has a valid primary test."""
     arms = {test.arm for test in state.primaries}
     tests = []
     for evidence in guardrails:
@@ -260,15 +302,6 @@ def _guardrails(state: State, guardrails: Sequence[Evidence]) -> list[Test]:
         if (arm := evidence.name.removeprefix(f"{metric}/")) in arms:
             tests.append(Test(f"{state.name}/{evidence.name}", arm, metric, "guardrail"))
     return tests
-
-
-def _shared_context(ends: list[Operation]) -> dict[str, Any]:
-    first = ends[0].context
-    return {
-        key: value
-        for key, value in first.items()
-        if key not in sources.OWN_CONTEXT and all(end.context.get(key) == value for end in ends)
-    }
 
 
 def _check_members(state: State, members: list[str]) -> None:
@@ -280,11 +313,20 @@ def _check_members(state: State, members: list[str]) -> None:
 
 
 def _check_same_start(pending: PendingWrite, operation: Operation) -> None:
-    pending.apply([operation._replace(kind=events.START, p_value=None, evidence=None)])
+    """Send the start again, so that the ledger refuses it if it is not the stored one."""
+    start = operation._replace(kind=events.START, p_value=None, evidence=None)
+    pending.apply([start])
 
 
 def _take(writer: Writer, state: State, sent: dict[str, Operation], group: str | None) -> None:
-    """Give each of some tests its outcome or its look."""
+    """Give each of some tests its outcome or its look.
+
+    This is the whole write: it checks the data, starts what is new, and stores the state.
+
+    Args:
+        sent: The operation for each test, by the test's id.
+        group: The group in which new tests start. With None they start alone.
+    """
     data = Data([])
     tests = [test for test in state.tests if test.id in sent]
     for test in tests:
@@ -305,22 +347,25 @@ def _take(writer: Writer, state: State, sent: dict[str, Operation], group: str |
     weights = {name: first.detail[name] for name in WEIGHTS if name in first.detail}
     step = looking.take(writer, admitted, group or NO_GROUP, **weights)
     writer.end(step.endings)
-    looks = {
-        test.id: {"p_value": test.p_value, "e_value": None} | sent[test.id].detail.get("look", {})
-        for test in tests
-        if data.looks
-    }
-    writer.keep(state, "look", step, **({"looks": looks} if looks else {}))
+    more = {}
+    if data.looks:
+        more["looks"] = {test.id: _record_of_look(test, sent[test.id]) for test in tests}
+    writer.keep(state, "look", step, **more)
     writer.close()
+
+
+def _record_of_look(test: Test, operation: Operation) -> dict[str, Any]:
+    """What `looks_at` gives back of a look that came by `peek`."""
+    sent: dict[str, Any] = operation.detail.get("look", {})
+    return {"p_value": test.p_value, "e_value": None} | sent
 
 
 def _check_single_look(state: State, test: Test, operation: Operation) -> None:
     """A p-value for one look may end a planned test only if that has had no other."""
     if test.outcome in ("abandoned", "cancelled"):
         raise ConflictError(f"test {shown(test.id)} is {test.outcome}, which is final; restart it")
-    if (
-        test.plan is not None and (test.last or test.restatements)
-    ) or operation.kind == events.LOOK:
+    has_had_looks = test.plan is not None and (test.last or test.restatements)
+    if has_had_looks or operation.kind == events.LOOK:
         raise ConflictError(
             f"test {shown(test.id)} is an arm of an experiment with looks, so only its sequential "
             "test can finish it: another p-value would be a second chance at the same level"
@@ -331,12 +376,16 @@ def _check_single_look(state: State, test: Test, operation: Operation) -> None:
 
 
 def _check_grown(admitted: looking.Admitted) -> None:
+    """Refuse totals that have shrunk. A table's would only be passed over."""
     for test in admitted.state.tests:
         series = admitted.matched.get(test.id)
-        if series and test.running and test.last and series.readings[-1].units < test.last.units:
+        if not (series and test.running and test.last):
+            continue
+        units = series.readings[-1].units
+        if units < test.last.units:
             raise ConflictError(
                 f"test {shown(test.id)} had {test.last.units:g} units at its last look, but now "
-                f"has {series.readings[-1].units:g}; send totals since the start, in time order, "
+                f"has {units:g}; send totals since the start, in time order, "
                 "or restate the experiment"
             )
 

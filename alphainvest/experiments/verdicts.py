@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from alphainvest.experiments.readings import NO_READING, known
+from alphainvest.experiments.readings import NO_READING, SECONDS_PER_DAY, known
 from alphainvest.experiments.records import Advice, Result, Role, Verdict
 from alphainvest.experiments.state import State, Test, opened
 
@@ -61,7 +61,7 @@ def started_at(state: State) -> datetime:
     """When the run started: by its data's dates if they have any, and else by the clock."""
     seconds = state.started_at
     if state.origin is not None and state.dated:
-        seconds = (state.origin + state.offset) * 86_400
+        seconds = (state.origin + state.offset) * SECONDS_PER_DAY
     return datetime.fromtimestamp(seconds, UTC)
 
 
@@ -81,7 +81,7 @@ def result_of(test: Test) -> Result:
         interval=opened(test.interval),
         margin=test.margin,
         higher_is_better=test.side > 0,
-        units=round(last.units) if last.units > 0 else None,
+        units=last.whole_units,
         planned_size=test.plan.size if test.plan else None,
         day=known(last.day),
         progress=test.progress,
@@ -114,26 +114,29 @@ def shipped_arm(test: Test) -> str:
 
 def summary_of(state: State) -> str:
     """The verdict in a sentence or two, with a word on each arm if they are few."""
-    verdict, arms = advice(state), state.primaries
+    arms = state.primaries
     if (winner := best_winner(state)) is not None:
         opening = f"Ship {shipped_arm(winner)}"
         if winner.ranking and not best_arm(winner):
             opening += " if you must choose now"
         arms = [winner, *(test for test in arms if test is not winner)]
     else:
-        opening = verdict.capitalize()
+        opening = advice(state).capitalize()
         arms = sorted(arms, key=lambda test: not (test.outcome == "vetoed" or test.troubled))
     clauses = [arm_in_words(test, state) for test in arms[:_MOST_ARMS_NAMED]]
     if len(arms) > _MOST_ARMS_NAMED:
         clauses.append(f"there are {len(arms) - _MOST_ARMS_NAMED:,} more arms")
     harmed = [test for test in state.tests if test.role == "other" and test.outcome == "harm"]
-    clauses += [f"{name_of(test)} harms {change_of(test)}" for test in harmed[:_MOST_ARMS_NAMED]]
-    return f"{opening}: {'; '.join(dict.fromkeys(clauses))}."
+    for test in harmed[:_MOST_ARMS_NAMED]:
+        clauses.append(f"{name_of(test)} harms {change_of(test)}")
+    distinct = dict.fromkeys(clauses)
+    return f"{opening}: {'; '.join(distinct)}."
 
 
 def arm_in_words(test: Test, state: State) -> str:
     """What has become of one arm."""
-    name, because = name_of(test), f" ({test.reason})" if test.reason else ""
+    name = name_of(test)
+    because = f" ({test.reason})" if test.reason else ""
     if test.troubled:
         return f"{name} waits for sound data{because}"
     match test.outcome:
@@ -157,6 +160,7 @@ def arm_in_words(test: Test, state: State) -> str:
 
 
 def _won(test: Test) -> str:
+    """What a win shows: that arms differ, that one is no worse than a margin, or that it gains."""
     if (ranking := test.ranking) is not None:
         differ = f"the arms differ on {metric_of(test)}"
         if best_arm(test):
@@ -174,6 +178,7 @@ def _won(test: Test) -> str:
 
 
 def _not_won(test: Test) -> str:
+    """What an arm that reached its end failed to show. It never says that there is no effect."""
     if test.across:
         return f"no arm clearly differs on {metric_of(test)}"
     if test.margin:
@@ -221,6 +226,7 @@ def change_of(test: Test) -> str:
 
 
 def _gain(test: Test) -> float:
+    """The measured effect, signed so that positive is better, to rank the winners by."""
     if test.last is None:
         return 0.0
     size = known(test.last.effect) or known(test.last.relative_effect) or 0.0
