@@ -122,6 +122,8 @@ def _beside(test: Test) -> str:
     if test.role == "guardrail":
         found = "a breach" if test.outcome == "breached" else "no clear harm"
         return f"{_measured(test)} It is a guardrail, and that is {found}."
+    if test.outcome == "retracted":
+        return f"{_measured(test)} That result was retracted."
     found = {"gain": "a clear gain", "harm": "a clear harm"}.get(test.outcome, "no clear change")
     return f"{_measured(test)} That is {found}; only the primary metric can win."
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from alphainvest import worth
 from alphainvest.experiments import listing, verdicts
-from alphainvest.experiments.readings import NO_READING, Reading
+from alphainvest.experiments.readings import NO_READING, Data, Reading
 from alphainvest.experiments.records import GIVEN_UP
 from alphainvest.experiments.sources import OWN_CONTEXT, Scheduled
 from alphainvest.experiments.state import State, Test, opened
@@ -68,17 +68,13 @@ def report(
         table: What the call brought, whose later looks show how early a win came.
         problems: What held an experiment up, by its name.
     """
-    ends = {
-        (each.name, series.metric, series.arm): series.readings
-        for each in table
-        for series in each.data.series
-    }
+    sent = {each.name: each.data for each in table}
     rows = []
     for state in states:
         verdict = verdicts.advice(state)
         for test in state.tests:
-            readings = ends.get((state.name, test.metric, test.arm), [])
-            rows.append(_row(state, test, verdict, _days_early(test, readings)))
+            days_early = _days_early(state, test, sent.get(state.name))
+            rows.append(_row(state, test, verdict, days_early))
     frame = typed(pd.DataFrame(rows, columns=list(COLUMNS)))
     notes = _add_worth(frame, states, listing.other_states(pending, states))
     frame.attrs = about(pending) | {
@@ -181,12 +177,24 @@ def _status(test: Test) -> str:
     return test.outcome if test.outcome in GIVEN_UP else "finished"
 
 
-def _days_early(test: Test, readings: list[Reading]) -> float:
+def _days_early(state: State, test: Test, data: Data | None) -> float:
     """For a win, how long before the table's look at the planned size, if it has one."""
-    if test.outcome != "win" or test.last is None or test.plan is None or test.plan.size is None:
+    size = test.plan.size if test.plan else None
+    if test.outcome != "win" or test.last is None or size is None or data is None:
         return math.nan
-    at_plan = (reading.day for reading in readings if reading.units >= test.plan.size)
-    return next(at_plan, math.nan) - test.last.day
+    # A test counts its days from the start of its run, and a table from its own start.
+    run_start = state.offset
+    if state.origin is not None and data.origin is not None:
+        run_start += state.origin - data.origin
+    for series in data.series:
+        if (series.metric, series.arm) != (test.metric, test.arm):
+            continue
+        for reading in series.readings:
+            day = reading.day - run_start
+            is_of_this_run = state.earlier is None or day > 0
+            if is_of_this_run and reading.units >= size:
+                return day - test.last.day
+    return math.nan
 
 
 def traffic_of(states: list[State]) -> dict[str, int] | None:

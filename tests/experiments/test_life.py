@@ -295,3 +295,12 @@ def test_a_look_at_a_table_of_units_needs_the_primary_metric(stream):
     verdict = experiment.look(table)
     assert (verdict.arms[0].metric, verdict.units) == ("orders", len(table))
     assert verdict.guardrails[0].outcome == "clear"
+
+
+def test_explain_does_not_call_a_retracted_gain_no_change():
+    experiment = ai.open_stream("shop", "sqlite://", rule="paced").experiment("font")
+    experiment.look({"orders": arms(20_000, B=0.13), "visits": arms(20_000, B=0.13)})
+    experiment.retract("the logging was faulty")
+    words = str(experiment.explain())
+    assert "That result was retracted." in words
+    assert "no clear change" not in words

@@ -347,3 +347,12 @@ def test_a_guardrail_that_never_varies_holds_nothing_up():
     results = ab.analyse(table, ["orders"], guardrails=["errors"], rates=["orders", "errors"])
     report = decide(results, rule="paced")
     assert (report.outcome.tolist(), report.attrs["problems"]) == (["win", "clear"], {})
+
+
+def test_days_early_are_counted_in_the_run_that_won(stream):
+    old = daily("x", 3)
+    decide(ab.analyse(old), stream)
+    stream.experiment("x").restart("the flag was wrong")
+    table = pd.concat([old, daily("x", 10, start="2024-03-04", B=0.13)], ignore_index=True)
+    report = decide(ab.analyse(table, daily=False), stream)
+    assert report.days_early[0] == 10 - report.look[0] > 0
