@@ -69,17 +69,20 @@ def _arms(states: list[State]) -> pd.DataFrame:
     pairs = [(state, test) for state in states for test in state.tests]
     starts = [verdicts.started_at(state) for state, _ in pairs]
     rows["started_at"] = pd.to_datetime(starts, utc=True)
-    rows["finished_at"] = rows["started_at"] + rows["look"].fillna(0) * timedelta(days=1)
+    duration = rows["look"].fillna(0) * timedelta(days=1)
+    rows["finished_at"] = rows["started_at"] + duration
     # The ledger never had a guardrail, nor an arm whose data were bad from the first.
     in_ledger = np.array([test.started for _, test in pairs], bool)
     rows["std_error"] = rows["std_error"].where(in_ledger)
     # A table of tests has a p-value just where it has a result.
-    settled = rows["status"].isin(["finished", "guardrail"]) & (rows["outcome"] != "running")
+    has_result = rows["status"].isin(["finished", "guardrail"])
+    settled = has_result & (rows["outcome"] != "running")
     rows["status"] = rows["status"].mask(settled, "finished").replace("guardrail", "running")
     rows["p_value"] = rows["p_value"].fillna(1.0).where(settled)
     rows["finished_at"] = rows["finished_at"].where(settled)
     context = reporting.context_of(pairs).add_prefix(CONTEXT_PREFIX)
-    return pd.concat([rows[[name for name in _KEPT if name in rows]], context], axis=1)
+    kept = [name for name in _KEPT if name in rows]
+    return pd.concat([rows[kept], context], axis=1)
 
 
 def _traffic(states: list[State]) -> Traffic | None:

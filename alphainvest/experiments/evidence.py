@@ -14,7 +14,12 @@ _TOO_FEW = "the data are too few for a test so far"
 
 
 def series_of(operation: Operation, test: Test, data: Data) -> Series:
-    """One test's evidence, or its bare p-value. A look says so to `data`."""
+    """One test's evidence, or its bare p-value, as a series of one reading.
+
+    Args:
+        data: The call's data. If the evidence is a sequential test's look, this sets its `looks`
+            and `ended`.
+    """
     evidence = operation.evidence
     if evidence is None or evidence.look is None or not evidence.has_direction:
         return _of_one_look(operation, test)

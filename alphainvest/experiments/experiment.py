@@ -9,7 +9,7 @@ from alphainvest.errors import ConflictError, InputError
 from alphainvest.experiments import lifecycle, listing, looking, matching, single
 from alphainvest.experiments.design import Design, checked_design, checked_number
 from alphainvest.experiments.records import Forecast, Point, Verdict
-from alphainvest.experiments.state import State, Test
+from alphainvest.experiments.state import State
 from alphainvest.experiments.steps import Step
 from alphainvest.experiments.verdicts import verdict_of
 from alphainvest.experiments.writer import Writer, find_state, start_writing
@@ -253,9 +253,7 @@ class Experiment:
 
         return self.stream.ledger.write(work)
 
-    def _give_up(
-        self, how: Callable[[State, Any, list[Test]], Step], reason: str | None, arm: str | None
-    ) -> Verdict:
+    def _give_up(self, how: lifecycle.GivingUp, reason: str | None, arm: str | None) -> Verdict:
         """Cancel, abandon or retract one arm, or all. The name of `how` is the event's action."""
         arm = None if arm is None else check_name(arm, "arm")
         return self._change(

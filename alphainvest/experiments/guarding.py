@@ -14,7 +14,11 @@ from alphainvest.wording import argument
 
 
 def objection(results: Results, trust: Trust) -> InputError | None:
-    """Why the experiments' order or context would void the guarantee; None if neither would."""
+    """Why the experiments' order or context would void the guarantee; None if neither would.
+
+    The error is returned and not raised, as it does not apply to experiments that the stream has
+    already begun.
+    """
     trusted = check_trust(trust)
     if len(results.estimates.table) < MIN_DISTINCT:
         return None

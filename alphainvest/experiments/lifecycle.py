@@ -1,6 +1,8 @@
 """What can be done to an experiment apart from looking at it. Nothing here touches a ledger."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.experiments import matching, scoring
@@ -9,6 +11,9 @@ from alphainvest.experiments.records import GIVEN_UP, Outcome
 from alphainvest.experiments.state import EarlierRun, State, Test, refuse
 from alphainvest.experiments.steps import Step
 from alphainvest.wording import listed, shown
+
+GivingUp = Callable[[State, Any, list[Test]], Step]
+"""`cancel`, `abandon` or `retract`: each takes a state, a reason, and the tests from `tests_of`."""
 
 
 def cancel(state: State, reason: str | None, tests: list[Test]) -> Step:
@@ -59,7 +64,14 @@ def retract(state: State, reason: str, tests: list[Test]) -> Step:
 
 
 def restart(state: State, design: Design, reason: str | None, now: float) -> tuple[State, Step]:
-    """The next run of an experiment, and the end of this one. The next has new tests and levels."""
+    """The next run of an experiment, and the end of this one. The next has new tests and levels.
+
+    The next run remembers the last look of this one, so that its units are not used again.
+
+    Args:
+        design: That of the next run.
+        now: When it starts, in seconds since 1970.
+    """
     if any(test.outcome == "win" for test in state.primaries):
         refuse(state, "has a win; retract that first, or run a follow-up under another name")
     step = Step()

@@ -122,7 +122,8 @@ def points(snapshot: Snapshot, name: str) -> list[Point]:
         data = orjson.loads(event.data or b"{}")
         for test, rows in data.get("path", {}).items():
             for day, units, *rest in rows:
-                found.append(Point(*named[test], day, units and round(units), *rest))
+                whole_units = units and round(units)
+                found.append(Point(*named[test], day, whole_units, *rest))
     return found
 
 

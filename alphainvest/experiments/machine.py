@@ -51,7 +51,11 @@ def hold(state: State, matched: Matched) -> None:
 
 
 class _Arm:
-    """One arm's tests, with their new looks."""
+    """One arm's tests, with their new looks.
+
+    A table may bring many days at once. They are taken as if they had come one by one, so a breach
+    on one day hides the looks after it.
+    """
 
     def __init__(
         self, tests: list[Test], matched: Matched, looks: dict[str, list[Look]], step: Step

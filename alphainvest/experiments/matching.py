@@ -96,7 +96,10 @@ def _roles(design: Design) -> list[tuple[str, Role]]:
 
 
 def _by_name(state: State, data: Data) -> _ByName:
-    """The series by metric and arm, after each side has taken the names that only the other has."""
+    """The series by metric and arm, after each side has taken the names that only the other has.
+
+    An experiment may start with an unnamed arm or metric, and a look may come without names.
+    """
     if len(data.series) > MAX_TESTS:
         raise LimitError(f"an experiment has at most {MAX_TESTS:,} arms times metrics")
     if not state.tests:
@@ -295,7 +298,8 @@ def _settle_plan(
         may_guess: As for `match`.
     """
     size = series.planned_size
-    if test.plan is not None and (test.last is not None or state.design.plan() is not None):
+    has_counted = test.last is not None
+    if test.plan is not None and (has_counted or state.design.plan() is not None):
         cut_short = data.ended and state.design.plan() is None
         if size not in (None, test.plan.size) and not test.added and not cut_short:
             planned = "no size" if test.plan.size is None else f"{test.plan.size:,.0f} units"

@@ -28,7 +28,14 @@ _ROUNDS = 2
 
 @dataclass(frozen=True)
 class Wish:
-    """The arguments of `Experiment.plan` that are not the design's."""
+    """The arguments of `Experiment.plan` that are not the design's.
+
+    Attributes:
+        effect: The true effect to detect. None if the design has a planned size instead.
+        rate: The control's rate, for a proportion. For a mean, `std` is its spread.
+        power: The chance of a win that is wanted at that effect.
+        daily_units: The traffic in all arms, to turn sizes into days.
+    """
 
     effect: float | None
     rate: float | None

@@ -47,10 +47,19 @@ def decide(
     progress: Progress | None,
     only: Collection[str] | None = None,
 ) -> pd.DataFrame:
-    """Send each experiment's tests to a stream as one group, or `only` those of some."""
+    """Send each experiment's tests to a stream as one group, or `only` those of some.
+
+    Args:
+        stagger: Days between the starts of experiments that have looks but no start time.
+        only: The names of the experiments to take. The table's other rows are left out.
+
+    Returns:
+        A table with the columns of `table.decide`. Those that release 0.1 lacked are blank.
+    """
     results = results.as_released()
     table = results.table
-    if (early := results.timing["finished"] < results.timing["started"]).any():
+    early = results.timing["finished"] < results.timing["started"]
+    if early.any():
         name = table["experiment"][early].iloc[0]
         raise InputError(f"experiment '{name}' ends before it starts; correct its dates")
     chosen = np.ones(len(table), bool)
@@ -61,7 +70,8 @@ def decide(
     else:
         answers = _decide_at_once(results, chosen, stream, progress)
     report = _report(results, chosen, answers)
-    report.attrs = reporting.about(stream.ledger.begin()) | {"problems": dict(results.problems)}
+    report.attrs = reporting.about(stream.ledger.begin())
+    report.attrs["problems"] = dict(results.problems)
     report.attrs["notes"] = [
         *results.notes,
         *results.passed_over,
@@ -75,9 +85,8 @@ def _decide_at_once(
 ) -> pd.DataFrame:
     """The answers, indexed by their rows of the results."""
     table, timing = results.table, results.timing
-    tests = table[["id", "status"]].assign(
-        group=table["experiment"], p_value=table["p_value"].where(table["status"] == "finished")
-    )
+    p_value = table["p_value"].where(table["status"] == "finished")
+    tests = table[["id", "status"]].assign(group=table["experiment"], p_value=p_value)
     # A test with a blank cell now waits, but release 0.1 stored it as invalid.
     is_waiting = (table["status"] == "running") & table["reason"].notna()
     waiting = table["id"][is_waiting]
@@ -113,7 +122,8 @@ def _decide_by_looks(
         if not chosen[tests[0][0]]:
             continue
         send_until(started)
-        members = {ids[looks[0]]: results.evidence_at(looks[0]).context for looks in tests}
+        first_looks = [looks[0] for looks in tests]
+        members = {ids[row]: results.evidence_at(row).context for row in first_looks}
         for level, looks in zip(_levels(stream, name, members), tests, strict=True):
             # Once a mismatch is known, the looks before it cannot be trusted either.
             spoilt = results.mismatched[looks].any()
@@ -122,7 +132,9 @@ def _decide_by_looks(
             heapq.heappush(due, (started + day[row], row))
     send_until(np.inf)
     answers = pd.DataFrame(map(vars, decisions.values()), index=list(decisions))
-    answers[["low", "high"]] = [ends or (np.nan, np.nan) for ends in answers["interval"]]
+    no_interval = (np.nan, np.nan)
+    intervals = [ends or no_interval for ends in answers["interval"]]
+    answers[["low", "high"]] = intervals
     # The row may have been restated since, so the stored look speaks for the test.
     return answers[[*_ANSWERS, "p_value", "effect", "direction", "low", "high"]]
 
@@ -161,7 +173,8 @@ def _report(results: Results, chosen: Mask, answers: pd.DataFrame) -> pd.DataFra
     rejected = found["rejected"].eq(True).to_numpy(bool, na_value=False)
     level = found["level"].where(found["status"] != "invalid")
     batch = results.batch.take(rows)
-    known = report["p_value"].notna() & (results.sequential | (report["status"] != "running"))
+    has_result = results.sequential | (report["status"] != "running")
+    known = report["p_value"].notna() & has_result
     # A batch's level, or an e-value's, is no threshold for p, so its interval could contradict.
     agrees = level.isna() | ((report["p_value"] <= level) == rejected)
     ends = batch.intervals(level.fillna(_GUARDRAIL_LEVEL).to_numpy())
@@ -183,7 +196,8 @@ def _report(results: Results, chosen: Mask, answers: pd.DataFrame) -> pd.DataFra
     if results.sequential:
         _show_stored_looks(report, answers)
         last_days = table[table["final"]].groupby("id")["look"].last()
-        report["days_early"] = (report["id"].map(last_days) - report["look"]).where(rejected)
+        days_early = report["id"].map(last_days) - report["look"]
+        report["days_early"] = days_early.where(rejected)
     return reporting.typed(report).reset_index(drop=True)
 
 

@@ -46,7 +46,7 @@ def score_primary(test: Test, looks: list[Look], series: Series | None) -> list[
         return []
     if test.plan is None:
         return _score_once(test, looks[-1], series)
-    sound = [look for look in looks if look.objection is None]
+    sound = _sound(looks)
     if not sound:
         return _note(test, looks, {})
     columns = _Columns(test, test.plan, sound)
@@ -61,7 +61,12 @@ def score_primary(test: Test, looks: list[Look], series: Series | None) -> list[
     test.harm_p_value = min(lowest_harm_p, test.harm_p_value or 1.0)
     if test.harm_level is not None and test.harm_p_value <= test.harm_level:
         _take_harm(test, columns, place, latest.reading)
-    lines = zip(columns.z.tolist(), judged.win_z.tolist(), judged.stop_z.tolist(), strict=False)
+    lines = zip(
+        columns.z.tolist(),
+        judged.win_z.tolist(),
+        judged.stop_z.tolist(),
+        strict=False,  # the judgement stops at the look that ends the arm
+    )
     scored = _by_look(sound, columns, lines)
     return _note(test, _through(looks, latest, test), scored)
 
@@ -72,7 +77,7 @@ def score_other(test: Test, looks: list[Look], series: Series | None) -> list[Po
     The test is two-sided. Its outcome stays "running" if neither is found, as it ends with its arm.
     """
     looks = up_to_end(test, looks)
-    sound = [look for look in looks if look.objection is None]
+    sound = _sound(looks)
     if series is None or not sound:
         return _note(test, looks, {})
     test.method = series.method
@@ -100,8 +105,11 @@ def score_other(test: Test, looks: list[Look], series: Series | None) -> list[Po
 
 
 def breach_day(test: Test, looks: list[Look], level: float) -> float:
-    """The day of the first look at which a guardrail is breached, or infinity."""
-    sound = [look for look in looks if look.objection is None]
+    """The day of the first look at which a guardrail is breached, or infinity.
+
+    It changes nothing, so an arm can ask it before it takes any look.
+    """
+    sound = _sound(looks)
     if not sound:
         return math.inf
     if test.plan is None:
@@ -123,16 +131,18 @@ def score_guardrail(
         level: One-sided, for a harm. It is shared among the looks.
         plain: Judge the latest look as if it were the only one, as when it ends the arm.
     """
-    sound = [look for look in looks if look.objection is None]
+    sound = _sound(looks)
     lines: dict[int, PointRow] = {}
     if test.plan is None:
         lines = _at_one_look(test, sound[-1]) if sound else {}
     elif sound:
         columns = _Columns(test, test.plan, sound)
         lines = _by_look(sound, columns)
-        test.progress = float(columns.progress[-1])
-        test.p_value = float(columns.anytime_p(worse=True, ends=False)[-1])
-        test.interval = columns.interval(sound[-1].reading, level, len(sound) - 1, ends=False)
+        last = len(sound) - 1
+        test.progress = float(columns.progress[last])
+        harm_p = columns.anytime_p(worse=True, ends=False)
+        test.p_value = float(harm_p[last])
+        test.interval = columns.interval(sound[last].reading, level, last, ends=False)
     points = _note(test, looks, lines)
     if test.last is None or not (sound or plain):
         return points
@@ -173,7 +183,11 @@ def interval_at(test: Test, series: Series | None, level: float) -> Interval | N
 
 
 def forget_looks(test: Test) -> None:
-    """Begin a test's path anew, at what is left of its level."""
+    """Begin a test's path anew after a restatement, at what is left of its level.
+
+    The old looks had their chance to win, so the primary test loses the share that they spent. A
+    test of the side account loses half: see `_side_share`.
+    """
     assert test.last is not None
     if test.plan is not None and test.role == "primary":
         spent = float(test.plan.spent(test.progress or 0.0))
@@ -231,6 +245,11 @@ class _Columns:
         at_end = ends and self.at_end[place]
         line = float(stopping.anytime_z(level, self.share[place], at_end))
         return _interval(self._test, reading, float(self.z[place]), line, line)
+
+
+def _sound(looks: list[Look]) -> list[Look]:
+    """The looks that count: those to which `sift` had no objection."""
+    return [look for look in looks if look.objection is None]
 
 
 def _score_once(test: Test, look: Look, series: Series) -> list[PointRow]:
@@ -340,12 +359,14 @@ def _exact_interval(
     if not (0 < worse_level < 0.5 and 0 < better_level < 0.5):
         return None
     if series is not None and series.bounds is not None:
-        below, above = (worse_level, better_level)[:: test.side]
+        below, above = worse_level, better_level
+        if test.side < 0:
+            below, above = above, below
         ends = series.bounds(reading.row, below, above)
         if ends is not None and not math.isnan(ends[0] + ends[1]):
             return [_finite(end) for end in ends]
-    lines = -special.ndtri([worse_level, better_level])
-    return _interval(test, reading, score(test, reading), *lines.tolist())
+    worse_z, better_z = (-special.ndtri([worse_level, better_level])).tolist()
+    return _interval(test, reading, score(test, reading), worse_z, better_z)
 
 
 def score(test: Test, reading: Reading) -> float:
@@ -357,7 +378,9 @@ def score(test: Test, reading: Reading) -> float:
 
 def _through_first(crossed: Any) -> int:
     """How many looks there are up to the first that crosses, or in all."""
-    return int(crossed.argmax()) + 1 if crossed.any() else len(crossed)
+    if not crossed.any():
+        return len(crossed)
+    return int(crossed.argmax()) + 1
 
 
 def _through(looks: list[Look], last: Look, test: Test) -> list[Look]:
@@ -390,17 +413,16 @@ def _note(test: Test, looks: list[Look], scored: dict[int, PointRow]) -> list[Po
     points = []
     for look in looks:
         reading = look.reading
-        again = look.objection is not None and reading.repeats(test.held)
+        is_repeated_fault = look.objection is not None and reading.repeats(test.held)
         if look.objection is None:
             test.last, test.held = reading, None
         else:
             test.held = replace(reading, early=False) if look.final else reading
         test.reason = look.objection
-        if not again:
+        if not is_repeated_fault:
             progress, *scores = scored.get(id(look), (None, None, None, None))
-            points.append(
-                (reading.day, reading.units, progress, reading.effect, *scores, look.objection)
-            )
+            point = (reading.day, reading.units, progress, reading.effect, *scores, look.objection)
+            points.append(point)
     return points
 
 

@@ -162,7 +162,8 @@ def _confirms(reading: Reading, held: Reading | None) -> bool:
     """Whether the look before had jumped too: this one stays near it, or goes on the same way."""
     if held is None or held.problem is not None or not reading.units > held.units:
         return False
-    return not _jumps(reading, held) or reading.effect * held.effect > held.effect**2
+    goes_further = reading.effect * held.effect > held.effect**2
+    return goes_further or not _jumps(reading, held)
 
 
 def _counts(reading: Reading) -> str:

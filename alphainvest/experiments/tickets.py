@@ -5,7 +5,7 @@ wealth. A call on a test that an experiment holds changes that experiment.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,6 @@ from alphainvest.experiments.evidence import one_sided, series_of
 from alphainvest.experiments.readings import Data
 from alphainvest.experiments.records import Role
 from alphainvest.experiments.state import State, Test, opened
-from alphainvest.experiments.steps import Step
 from alphainvest.experiments.writer import NO_GROUP, Writer
 from alphainvest.inputs.values import WEIGHTS
 from alphainvest.records import Decision, Evidence
@@ -29,10 +28,10 @@ from alphainvest.stream.snapshot import StoredTest
 from alphainvest.wording import shown
 from alphainvest_storage.schema import Event
 
-_GIVING_UP: dict[str, Callable[[State, Any, list[Test]], Step]] = {
+_GIVING_UP: dict[str, lifecycle.GivingUp] = {
     events.ABANDON: lifecycle.abandon,
-    events.INVALID: lifecycle.abandon,
     events.CANCEL: lifecycle.cancel,
+    events.INVALID: lifecycle.abandon,
     events.RETRACT: lifecycle.retract,
 }
 _MOST_ARMS = 50
@@ -185,7 +184,10 @@ def refuse_running(pending: PendingWrite, ids: list[str]) -> None:
     """Refuse these ids if one of them is a running test of an experiment."""
     writer = Writer(pending)
     for test_id, stored in pending.snapshot.tests(ids).items():
-        if stored.outcome is None and (state := find(writer, test_id, stored)[0]) is not None:
+        if stored.outcome is not None:
+            continue
+        state, _ = find(writer, test_id, stored)
+        if state is not None:
             raise ConflictError(
                 f"test {shown(test_id)} is an arm of the running experiment {shown(state.name)}, "
                 "which a table of p-values cannot end; send its data to the experiment"
@@ -269,7 +271,10 @@ def _new(
     state = State(name, Design(context=context), time.time())
     metrics = {_names(member, name)[0] for member in members}
     for member in members:
-        metric, arm = _names(member, name) if len(metrics) == 1 else (UNNAMED, member)
+        if len(metrics) == 1:
+            metric, arm = _names(member, name)
+        else:
+            metric, arm = UNNAMED, member
         state.tests.append(Test(member, arm, metric, "primary"))
     writer.adopt(state)
     return state, [test for test in state.tests if test.id == operation.id]
@@ -299,8 +304,10 @@ def _guardrails(state: State, guardrails: Sequence[Evidence]) -> list[Test]:
     tests = []
     for evidence in guardrails:
         metric = str(evidence.context.get("metric"))
-        if (arm := evidence.name.removeprefix(f"{metric}/")) in arms:
-            tests.append(Test(f"{state.name}/{evidence.name}", arm, metric, "guardrail"))
+        arm = evidence.name.removeprefix(f"{metric}/")
+        if arm in arms:
+            test_id = f"{state.name}/{evidence.name}"
+            tests.append(Test(test_id, arm, metric, "guardrail"))
     return tests
 
 

@@ -11,7 +11,11 @@ _MOST_ARMS_NAMED = 4
 
 
 def advice(state: State) -> Advice:
-    """What to do about an experiment. A win on one arm stands whatever befalls the others."""
+    """What to do about an experiment. A win on one arm stands whatever befalls the others.
+
+    With no win, a veto comes first, then bad data, so that neither hides behind an arm that is
+    still running.
+    """
     arms = state.primaries
     outcomes = {test.outcome for test in arms}
     if "win" in outcomes:
@@ -109,7 +113,9 @@ def best_winner(state: State) -> Test | None:
 
 def shipped_arm(test: Test) -> str:
     """The name of the arm that a win is about."""
-    return test.ranking.leader if test.ranking else test.arm or "the treatment"
+    if test.ranking:
+        return test.ranking.leader
+    return test.arm or "the treatment"
 
 
 def summary_of(state: State) -> str:
@@ -169,12 +175,13 @@ def _won(test: Test) -> str:
             f"{differ}, but no best arm is clear: {ranking.leader} leads, and "
             f"{ranking.runner_up} may be as good"
         )
+    name = name_of(test)
+    change = change_of(test)
     if test.margin * test.side < 0:
-        return (
-            f"{name_of(test)} is no worse than the margin of {test.margin:+g} on {change_of(test)}"
-        )
-    beyond = f", by more than the margin of {test.margin:+g}" if test.margin else ""
-    return f"{name_of(test)} improves {change_of(test)}{beyond}"
+        return f"{name} is no worse than the margin of {test.margin:+g} on {change}"
+    if test.margin:
+        return f"{name} improves {change}, by more than the margin of {test.margin:+g}"
+    return f"{name} improves {change}"
 
 
 def _not_won(test: Test) -> str:
@@ -187,6 +194,7 @@ def _not_won(test: Test) -> str:
 
 
 def _running(test: Test) -> str:
+    """How far a running arm has come, and its chance of a win if the stopping rule gives one."""
     if test.last is None or test.progress is None:
         return f"{name_of(test)} has no data to judge yet"
     words = f"{name_of(test)} is at {test.progress:.0%} of its plan"
@@ -202,12 +210,16 @@ def chance_in_words(chance: float) -> str:
     if chance > 0.99:
         return "over a 99%"
     percent = f"{chance:.0%}"
-    return f"an {percent}" if percent.startswith(("8", "11%", "18%")) else f"a {percent}"
+    if percent.startswith(("8", "11%", "18%")):
+        return f"an {percent}"
+    return f"a {percent}"
 
 
 def name_of(test: Test) -> str:
     """What a sentence calls a test's arm."""
-    return "the experiment" if test.across else test.arm or "the treatment"
+    if test.across:
+        return "the experiment"
+    return test.arm or "the treatment"
 
 
 def metric_of(test: Test) -> str:

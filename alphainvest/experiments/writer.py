@@ -48,7 +48,11 @@ class _Change:
 
 
 def stored_state(event: Event) -> State:
-    """The state that an experiment's event holds."""
+    """The state that an experiment's event holds.
+
+    Raises:
+        VerificationError: The event is damaged, or a later release wrote it.
+    """
     try:
         return loaded(load(event.detail)["state"])
     except (KeyError, TypeError, ValueError):
@@ -186,7 +190,10 @@ class Writer:
             test.seeks_harm = True
 
     def end(self, endings: Iterable[Ending]) -> None:
-        """Queue endings, in the order in which they happened."""
+        """Queue endings, in the order in which they happened.
+
+        Under a rule that cannot retract, a late veto of a win is not sent to the ledger.
+        """
         can_retract = type(self.pending.rule).retract is not Rule.retract
         for ending in endings:
             if ending.kind == "retract" and ending.test.outcome == "vetoed" and not can_retract:
@@ -196,7 +203,12 @@ class Writer:
             queue.append(ending)
 
     def keep(self, state: State, action: str, step: Step | None = None, **more: Any) -> None:
-        """Have the state stored by `close`, if it has changed. `more` is kept beside its path."""
+        """Have the state stored by `close`, if it has changed. `more` is kept beside its path.
+
+        Args:
+            action: What was done, such as "look". It names the event.
+            step: The change, for the new points of its path. Its endings go to `end`.
+        """
         path = {"path": step.path} if step is not None and step.path else {}
         self._changes.append(_Change(state, action, path | more))
 
@@ -221,6 +233,7 @@ class Writer:
             state = change.state
             text = orjson.dumps(state, option=orjson.OPT_SERIALIZE_NUMPY)
             before = self._as_loaded.get(state.name)
+            # The state comes last in an event's detail, so a retry shows without parsing that.
             if before is not None and before.endswith(text.decode() + "}"):
                 continue
             self.pending.add_experiment(
@@ -286,6 +299,7 @@ def _refuse_id(state: State, test: str, problem: str) -> None:
 def _opening(
     test: str, group: str | None, context: Mapping[str, Any], detail: Mapping[str, Any], side: bool
 ) -> Operation:
+    """A test's start, sent together with those beside it. With `side`, in the side account."""
     return Operation(
         START, test, group=group, context=context, detail=detail, joined=True, side=side
     )
