@@ -146,7 +146,7 @@ def _numbers_by_name(value: Any, what: str) -> Any:
 def _check_metrics(design: Design) -> None:
     """Each metric has one role, and each direction or margin is of a declared metric."""
     metrics = [design.primary, *design.other_metrics, *design.guardrails]
-    _check_distinct(metrics, "metric")
+    _check_distinct(metrics, "a metric")
     margins = design.margin if isinstance(design.margin, Mapping) else ()
     for name in (*design.lower_is_better, *margins):
         if name not in metrics:
@@ -160,7 +160,7 @@ def _check_metrics(design: Design) -> None:
 
 def _check_arms(design: Design) -> None:
     """The arms are distinct, and a split by name gives a weight to every one."""
-    _check_distinct([*design.arms, design.control or "control"], "arm or the control")
+    _check_distinct([*design.arms, design.control or "control"], "an arm or the control")
     if not isinstance(design.split, Mapping):
         return
     if min(design.split.values(), default=0) <= 0:
@@ -191,5 +191,5 @@ def _check_distinct(names: list[str], what: str) -> None:
     seen = set()
     for name in names:
         if name in seen:
-            raise InputError(f"{shown(name)} is named twice as a {what}; each has one role")
+            raise InputError(f"{shown(name)} is named twice as {what}; each has one role")
         seen.add(name)

@@ -35,9 +35,10 @@ def explain(stream: "StreamReader", name: str, stakes: bool) -> Explanation:
             f"testing each at {status.alpha:.3g} would make far more than that share of wins false."
         )
     if state.restated:
+        unspent = min(test.unspent for test in state.primaries)
         lines.append(
             f"The totals were restated ({'; '.join(state.restated)}), which left "
-            f"{first.unspent:.1%} of the level for the looks since."
+            f"at least {unspent:.1%} of each level for the looks since."
         )
     if not stakes or not first.started:
         return Explanation(state.name, first.level or 0.0, {}, {}, tuple(lines))
