@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.15
 SCALE ?= 1
 BIN := .venv/bin
-BENCHMARKS := rules contextual ledger files offline ab ab_warehouse regression streaming service
+BENCHMARKS := rules contextual ledger files offline ab ab_warehouse experiments regression streaming service
 
 .PHONY: demo test lint wheel-check bounds bench power torture
 

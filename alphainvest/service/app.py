@@ -9,7 +9,7 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 
-from alphainvest.errors import StorageError
+from alphainvest.errors import DatabaseError, StorageError
 from alphainvest.service import dashboard, experiments, metrics, problems, routes, worth
 from alphainvest.service.fitter import Fitter
 from alphainvest.service.gate import Gate
@@ -23,16 +23,24 @@ PUBLIC = frozenset({"/health", "/ready", "/openapi.json", *dashboard.PUBLIC})
 _operations = APIRouter(tags=["operate"])
 
 
-def create_app(settings: Settings | None = None, fitter: Fitter | None = None) -> FastAPI:
+def create_app(
+    settings: Settings | None = None, fitter: Fitter | None = None, needs_database: bool = True
+) -> FastAPI:
     """The service. It makes the tables if need be.
 
     Args:
         settings: By default the environment's.
         fitter: A process that fits the streams' models. Without one, a thread does.
+        needs_database: If False, a database that is down is no error: requests get 503 until it
+            is back.
     """
     settings = settings or Settings.from_environment()
     database = Database(settings.storage, settings.timeout)
-    database.prepare(True)
+    try:
+        database.prepare(True)
+    except DatabaseError:
+        if needs_database:
+            raise
     workers = Workers(database, fitter)
 
     @asynccontextmanager

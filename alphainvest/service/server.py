@@ -99,7 +99,8 @@ def warm_app() -> Any:
             scratch.test(f"t{number}", 1 / (1 + number % 7) ** 5, {"x": number % 7})
     gc.freeze()
     settings = Settings.from_environment()
-    app = create_app(settings, Fitter.fork(settings))
+    # `serve` has reached the database. A worker that starts during an outage must outlast it.
+    app = create_app(settings, Fitter.fork(settings), needs_database=False)
     connections.most_connections()
     gc.freeze()
     # A decision lets go of the interpreter at each query. Beside a long chart or audit it

@@ -57,7 +57,7 @@ class Server:
         self.client.close()
         self.process.terminate()
         try:
-            self.process.wait(30)
+            self.process.wait(90)  # a worker that is still warming up finishes that first
         finally:
             self.process.kill()
             self.process.stdout.close()

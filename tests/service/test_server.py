@@ -17,9 +17,11 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 import alphainvest as ai
+from alphainvest.service import Settings, create_app
 from alphainvest_storage.database import Database
 from tests.postgres import PASSWORD, Postgres, free_port
 from tests.service.serving import TOKEN, TOKENS, Remote, Server, bearer, path, problem
@@ -152,6 +154,15 @@ def test_a_shutdown_finishes_the_requests_in_flight(tmp_path):
         assert (server.process.wait(60), server.log()) == (0, "")
     with ai.open_stream("s", tmp_path / "a.db") as stream:
         assert stream.decision("x").p_value == 0.5
+
+
+def test_a_worker_that_starts_during_an_outage_outlasts_it():
+    storage = f"postgresql://nobody@127.0.0.1:{free_port()}/down"
+    settings = Settings(TOKEN, storage=storage, timeout=0.05)
+    with pytest.raises(ai.StorageError):
+        create_app(settings)
+    with TestClient(create_app(settings, needs_database=False), headers=bearer(TOKEN)) as client:
+        assert [client.get(each).status_code for each in ("/health", "/streams")] == [200, 503]
 
 
 def test_a_database_that_goes_away_is_503_until_it_is_back(postgres):
