@@ -21,7 +21,8 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 import alphainvest as ai
-from alphainvest.service import Settings, create_app
+from alphainvest.service.app import create_app
+from alphainvest.service.settings import Settings
 from alphainvest_storage.database import Database
 from tests.postgres import PASSWORD, Postgres, free_port
 from tests.service.serving import TOKEN, TOKENS, Remote, Server, bearer, path, problem
