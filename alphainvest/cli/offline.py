@@ -200,7 +200,7 @@ def _summary_lines(summary: "Summary") -> list[str]:
         f"({summary.rule}, alpha {summary.alpha:g}).",
         f"Wins at p <= {summary.usual:g}: {summary.wins:,}, "
         f"of which {summary.wins_lost:,} do not hold up.",
-        *([f"Harms among the discoveries: {summary.harms:,}."] if summary.harms else []),
+        *([f"Harms found: {summary.harms:,}."] if summary.harms else []),
         *([str(summary.worth)] if summary.worth.wins else []),
         f"Guarantee: {summary.guarantee}.",
         *(f"Warning: {found.title}. {found.detail}" for found in summary.findings if found.serious),

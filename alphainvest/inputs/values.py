@@ -122,7 +122,10 @@ def check_weight_is_taken(weight: str, rule: str, terms: Container[str]) -> None
         terms: What the rule takes of each test.
     """
     if weight not in terms:
-        raise InputError(f"{rule} takes no {weight}; weighted-gai++ does")
+        others = "weighted-gai++ does"
+        if weight == "prior_weight":
+            others = "version 2 of contextual and paced do, and so do cautious and weighted-gai++"
+        raise InputError(f"{rule} takes no {weight}; {others}")
 
 
 def check_context(context: Any) -> dict[str, float | str]:
