@@ -12,7 +12,8 @@ from tests.simulated import CONTEXT, assert_replays, assert_same_decisions, send
 def stream(engine):
     with engine.begin() as connection:
         connection.execute(sa.text("CREATE TABLE launches (id TEXT)"))
-    return ai.open_stream("checkout", engine)
+    with ai.open_stream("checkout", engine) as stream:
+        yield stream
 
 
 def launches(engine):
