@@ -21,6 +21,8 @@ import alphainvest as ai
 
 ALPHA = 0.2
 RULES = ("contextual", "lord++", "cwlord")
+RAND = files("statsmodels.datasets.randhie") / "src/randhie.csv"
+"""The full table, which statsmodels ships from version 0.15."""
 
 
 class Study(NamedTuple):
@@ -42,7 +44,7 @@ def tumours() -> Study:
 def prescriptions() -> Study:
     """The RAND Health Insurance Experiment: from two years' record, who buys drugs in the third?"""
     record = ["mdvis", "drugdol", "outpdol", "meddol", "disea", "physlm", "logc"]
-    years = pd.read_csv(files("statsmodels.datasets.randhie") / "src/randhie.csv")
+    years = pd.read_csv(RAND)
     earlier = years[years["year"] <= 2].groupby("zper")[record].mean()
     third = years[years["year"] == 3].set_index("zper")
     people = np.log1p(earlier).assign(female=third["female"], spent=third["drugdol"]).dropna()
@@ -83,6 +85,6 @@ def compare(study: Study, runs: int) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    for load in (tumours, prescriptions):
+    for load in (tumours, prescriptions) if RAND.is_file() else (tumours,):
         print(load.__doc__)
         print(compare(load(), int(sys.argv[1]) if len(sys.argv) > 1 else 20).round(3), "\n")

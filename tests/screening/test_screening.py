@@ -122,7 +122,8 @@ def test_the_example_finds_twice_what_lord_does_on_real_tumours():
     means = example["compare"](example["tumours"](), 3).loc["smooth"].xs("mean", axis=1, level=1)
     assert means.loc["contextual", "power"] > 2 * means.loc["lord++", "power"]
     assert means.loc["contextual", "false share"] <= 0.2
-    cases, negatives = example["scored"](example["prescriptions"](), 0)
+    study = example["prescriptions" if example["RAND"].is_file() else "tumours"]()
+    cases, negatives = example["scored"](study, 0)
     assert not set(cases["id"]) & set(negatives["id"])
 
 
