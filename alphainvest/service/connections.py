@@ -60,7 +60,7 @@ class Connection(HttpToolsProtocol):
         _waiting.pop(self, None)
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._expect_request()
         # The parser would keep a head of any size.
         if self._head_bytes is not None and self._head_bytes > MAX_HEAD_BYTES:
