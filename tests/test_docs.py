@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import typer
 
 import alphainvest as ai
 from alphainvest.cli.app import app
@@ -51,7 +50,7 @@ def test_the_readme_lists_every_page():
 def test_the_reference_has_every_public_name_and_command():
     reference = (ROOT / "docs/reference.md").read_text()
     methods = [name for name in dir(ai.Stream) if not name.startswith("_")]
-    names = [*ai.__all__, *methods, *typer.main.get_command(app).commands]
+    names = [*ai.__all__, *methods, *app.commands]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
 
 

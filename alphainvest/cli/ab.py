@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from alphainvest.cli import output, reading, verdicts
-from alphainvest.cli.experiments import StoppingOptions
 from alphainvest.cli.options import (
     Alpha,
     ContextColumns,
@@ -15,10 +12,12 @@ from alphainvest.cli.options import (
     RuleName,
     RuleOptions,
     Seed,
+    StoppingOptions,
     Storage,
     rule_settings,
     split_names,
 )
+from alphainvest.cli.parsing import Commands, Option
 from alphainvest.errors import InputError, about
 
 if TYPE_CHECKING:
@@ -26,73 +25,65 @@ if TYPE_CHECKING:
 
     from alphainvest.ab import Results
 
-commands = typer.Typer()
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
-def _flag(name: str, text: str) -> Any:
-    return typer.Option(name, help=text)
+commands = Commands()
 
 
 @commands.command()
-@reading.with_file_options
 def ab(
     file: reading.File,
     stopping: StoppingOptions,
     options: reading.TableOptions,
-    stream: Annotated[str | None, _option("NAME", "Keep the decisions in this stream.")] = None,
+    stream: Annotated[str | None, Option("Keep the decisions in this stream.", "NAME")] = None,
     storage: Storage = None,
     metrics: Annotated[
-        list[str] | None, _option("A,B/C", "The first is primary, and alone wins.  [default: all]")
+        list[str] | None, Option("The first is primary, and alone wins.  [default: all]", "A,B/C")
     ] = None,
     guardrails: Annotated[
-        list[str] | None, _option("A,B", "Metrics on which a harm vetoes a win.")
+        list[str] | None, Option("Metrics on which a harm vetoes a win.", "A,B")
     ] = None,
     lower_is_better: Annotated[
-        list[str] | None, _option("A,B", "Metrics whose fall is a gain.")
+        list[str] | None, Option("Metrics whose fall is a gain.", "A,B")
     ] = None,
     covariate: Annotated[
-        list[str] | None, _option("METRIC=COLUMN", "Adjust a metric by CUPED. Repeat for more.")
+        list[str] | None, Option("Adjust a metric by CUPED. Repeat for more.", "METRIC=COLUMN")
     ] = None,
-    rank: Annotated[list[str] | None, _option("A,B", "Metrics to compare by their ranks.")] = None,
+    rank: Annotated[list[str] | None, Option("Metrics to compare by their ranks.", "A,B")] = None,
     rates: Annotated[
-        list[str] | None, _option("A,B", "Columns that count the units which did something.")
+        list[str] | None, Option("Columns that count the units which did something.", "A,B")
     ] = None,
-    control: Annotated[str | None, _option("ARM", "The control arm.")] = None,
-    any_arm: Annotated[bool, _flag("--any-arm", "Ask only whether any arm differs.")] = False,
+    control: Annotated[str | None, Option("The control arm.", "ARM")] = None,
+    any_arm: Annotated[bool, Option("Ask only whether any arm differs.")] = False,
     split: Annotated[
-        str | None, _option("equal|90:10|A=9,B=1", "Check the counts against this planned split.")
+        str | None, Option("Check the counts against this planned split.", "equal|90:10|A=9,B=1")
     ] = None,
     alternative: Annotated[
-        str, _option("two-sided|greater|less", "Of treatment minus control.")
+        str, Option("Of treatment minus control.", "two-sided|greater|less")
     ] = "two-sided",
-    margin: Annotated[float, typer.Option(help="The effect under the null.")] = 0.0,
-    plain: Annotated[bool, _flag("--plain", "Textbook tests, with no guard against skew.")] = False,
+    margin: Annotated[float, Option("The effect under the null.")] = 0.0,
+    plain: Annotated[bool, Option("Textbook tests, with no guard against skew.")] = False,
     planned_size: Annotated[
-        int | None, _option("N", "Rows are looks at tests that end at N units in both arms.")
+        int | None, Option("Rows are looks at tests that end at N units in both arms.", "N")
     ] = None,
-    ended: Annotated[bool, _flag("--ended", "Each test's last look in the file ends it.")] = False,
+    ended: Annotated[bool, Option("Each test's last look in the file ends it.")] = False,
     daily: Annotated[
-        bool | None, _flag("--daily/--cumulative", "Rows are each day's own totals: add them up.")
+        bool | None,
+        Option("Rows are each day's own totals: add them up.", flags="--daily/--cumulative"),
     ] = None,
     stagger: Annotated[
-        float, _option("DAYS", "Between the starts of experiments with looks but no dates.")
+        float, Option("Between the starts of experiments with looks but no dates.", "DAYS")
     ] = 7.0,
-    name: Annotated[str | None, _option("TEXT", "The experiment, if no column names it.")] = None,
+    name: Annotated[str | None, Option("The experiment, if no column names it.", "TEXT")] = None,
     column: Annotated[
-        list[str] | None, _option("ROLE=NAME", "A column's role, as in arm=cell. Repeat for more.")
+        list[str] | None, Option("A column's role, as in arm=cell. Repeat for more.", "ROLE=NAME")
     ] = None,
     table: Annotated[
-        str | None, _option("NAME", "Add up this table's units inside the database FILE.")
+        str | None, Option("Add up this table's units inside the database FILE.", "NAME")
     ] = None,
-    layout: Annotated[str | None, _option("units|arms|pairs", "What a row is.")] = None,
+    layout: Annotated[str | None, Option("What a row is.", "units|arms|pairs")] = None,
     context: ContextColumns = None,
     trust: reading.Trust = None,
     history: Annotated[
-        str | None, _option("FILE", "Earlier experiments, with the same columns, to learn from.")
+        str | None, Option("Earlier experiments, with the same columns, to learn from.", "FILE")
     ] = None,
     rule: RuleName = None,
     alpha: Alpha = None,

@@ -2,71 +2,57 @@
 
 import atexit
 import gc
+import importlib
 import io
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
-from alphainvest.cli import (
-    ab,
-    experiments,
-    files,
-    flags,
-    ledger,
-    offline,
-    regression,
-    rules,
-    screening,
-    serve,
-    simulate,
-    streams,
-    worth,
-)
+from alphainvest.cli import flags
+from alphainvest.cli.parsing import Commands
 from alphainvest.errors import AlphaInvestError
 from alphainvest.wording import arguments_spelt_by, printable
 
-app = typer.Typer(
-    help="Decide each test as it arrives, and keep the false discovery rate under a target.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for module in (
-    files,
-    streams,
-    ledger,
-    rules,
-    offline,
-    simulate,
-    ab,
-    experiments,
-    worth,
-    regression,
-    screening,
-    serve,
-):
-    app.add_typer(module.commands)
+COMMANDS_BY_MODULE = {
+    "files": "replay feed",
+    "streams": "test start finish abandon cancel retract",
+    "ledger": "streams status grant change upgrade running history explain verify export import",
+    "rules": "rules",
+    "offline": "compare report",
+    "simulate": "simulate",
+    "ab": "ab",
+    "experiments": "experiment",
+    "worth": "worth",
+    "regression": "regress select",
+    "screening": "screen",
+    "serve": "serve",
+}
+_HOMES = {name: home for home, names in COMMANDS_BY_MODULE.items() for name in names.split()}
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+class _OnDemand(Mapping[str, click.Command]):
+    """Every command by its name. Only the module of one that is asked for is imported."""
 
-        print(f"alphainvest {version('alphainvest')}")
-        raise typer.Exit
+    def __getitem__(self, name: str) -> click.Command:
+        module = importlib.import_module(f"alphainvest.cli.{_HOMES[name]}")
+        command: click.Command = module.commands.commands[name]
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_HOMES)
+
+    def __len__(self) -> int:
+        return len(_HOMES)
 
 
-@app.callback()
-def _options(
-    context: typer.Context,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
+@click.group(cls=Commands, commands=_OnDemand())
+@click.version_option(package_name="alphainvest", message="alphainvest %(version)s")
+@click.pass_context
+def app(context: click.Context) -> None:
+    """Decide each test as it arrives, and keep the false discovery rate under a target."""
     context.with_resource(arguments_spelt_by(partial(flags.spell, context)))
 
 

@@ -5,89 +5,60 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from alphainvest.cli import output, reading, verdicts
 from alphainvest.cli.options import (
     Alpha,
     Json,
     RuleName,
+    StoppingOptions,
     Storage,
     StreamName,
     parse_pairs,
     rule_settings,
     split_names,
 )
+from alphainvest.cli.parsing import Argument, Commands, Option
 from alphainvest.errors import InputError
 
 if TYPE_CHECKING:
     from alphainvest.experiments import Experiment
 
-commands = typer.Typer()
-_verbs = typer.Typer(
-    help="Plan, start, look at and correct one experiment.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-commands.add_typer(_verbs, name="experiment")
+commands = Commands()
+_verbs = Commands("experiment", help="Plan, start, look at and correct one experiment.")
+commands.add_command(_verbs)
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
-Name = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="The experiment's name.")]
-Reason = Annotated[str | None, _option("TEXT", "Why, for the ledger.")]
-Cause = Annotated[str, _option("TEXT", "What was wrong with the data, for the ledger.")]
-Arm = Annotated[str | None, _option("ARM", "Only this arm.", "--arm")]
-Day = Annotated[float | None, _option("N", "Days since the start.  [default: by the clock]")]
+Name = Annotated[str, Argument("The experiment's name.", "EXPERIMENT")]
+Reason = Annotated[str | None, Option("Why, for the ledger.", "TEXT")]
+Cause = Annotated[str, Option("What was wrong with the data, for the ledger.", "TEXT")]
+Arm = Annotated[str | None, Option("Only this arm.", "ARM", flags="--arm")]
+Day = Annotated[float | None, Option("Days since the start.  [default: by the clock]", "N")]
 Totals = Annotated[
     list[str] | None,
-    _option("ARM:A=1,B=2", "An arm's totals, as in B:count=900,successes=45. Repeat for each."),
+    Option("An arm's totals, as in B:count=900,successes=45. Repeat for each.", "ARM:A=1,B=2"),
 ]
-Table = Annotated[
-    str | None, typer.Argument(metavar="[FILE]", help="The totals, as `alphainvest ab` reads them.")
-]
+Table = Annotated[str | None, Argument("The totals, as `alphainvest ab` reads them.", "FILE")]
 Context = Annotated[
-    list[str] | None, _option("KEY=VALUE", "A fact known before the outcome. Repeat for more.")
+    list[str] | None, Option("A fact known before the outcome. Repeat for more.", "KEY=VALUE")
 ]
-
-
-@dataclasses.dataclass(frozen=True)
-class StoppingOptions(reading.OptionGroup):
-    """How freely an experiment may use traffic."""
-
-    longest: Annotated[
-        float | None, _option("N", "A promising arm may run to N times its plan.  [default: 1]")
-    ] = None
-    win_worth: Annotated[
-        float | None,
-        _option("N", "A real win is worth N experiments' traffic; stop arms that would cost more."),
-    ] = None
-    min_size: Annotated[float | None, _option("N", "No win or stop with fewer units.")] = None
-    min_days: Annotated[float | None, _option("N", "No win or stop before this day.")] = None
-
-    def given(self) -> dict[str, Any]:
-        """The options that the user gave, as the library's keywords."""
-        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclasses.dataclass(frozen=True)
 class DesignOptions(StoppingOptions):
     """What is declared about an experiment before its data exist."""
 
-    arms: Annotated[list[str] | None, _option("B,C", "The arms, without the control.")] = None
-    control: Annotated[str | None, _option("ARM", "The control arm.")] = None
-    metric: Annotated[str | None, _option("NAME", "The primary metric, which alone wins.")] = None
-    other_metrics: Annotated[list[str] | None, _option("A,B", "Metrics that win nothing.")] = None
-    guardrails: Annotated[list[str] | None, _option("A,B", "Metrics that veto a win.")] = None
-    lower_is_better: Annotated[list[str] | None, _option("A,B", "Their fall is a gain.")] = None
+    arms: Annotated[list[str] | None, Option("The arms, without the control.", "B,C")] = None
+    control: Annotated[str | None, Option("The control arm.", "ARM")] = None
+    metric: Annotated[str | None, Option("The primary metric, which alone wins.", "NAME")] = None
+    other_metrics: Annotated[list[str] | None, Option("Metrics that win nothing.", "A,B")] = None
+    guardrails: Annotated[list[str] | None, Option("Metrics that veto a win.", "A,B")] = None
+    lower_is_better: Annotated[list[str] | None, Option("Their fall is a gain.", "A,B")] = None
     margin: Annotated[
-        str | None, _option("N|METRIC=N,…", "The effect under the null, for non-inferiority.")
+        str | None, Option("The effect under the null, for non-inferiority.", "N|METRIC=N,…")
     ] = None
-    split: Annotated[str | None, _option("equal|ARM=N,…", "The arms' planned weights.")] = None
-    planned_size: Annotated[float | None, _option("N", "Units in an arm and its control.")] = None
-    planned_days: Annotated[float | None, _option("N", "The day on which the plan ends.")] = None
+    split: Annotated[str | None, Option("The arms' planned weights.", "equal|ARM=N,…")] = None
+    planned_size: Annotated[float | None, Option("Units in an arm and its control.", "N")] = None
+    planned_days: Annotated[float | None, Option("The day on which the plan ends.", "N")] = None
     context: Context = None
 
     def given(self) -> dict[str, Any]:
@@ -113,18 +84,17 @@ def _opened(stream: str, name: str, storage: str | None, **settings: Any) -> Ite
 
 
 @_verbs.command()
-@reading.with_file_options
 def plan(
     stream: StreamName,
     name: Name,
     design: DesignOptions,
-    effect: Annotated[float | None, _option("N", "The treatment − control to detect.")] = None,
+    effect: Annotated[float | None, Option("The treatment − control to detect.", "N")] = None,
     rate: Annotated[
-        float | None, _option("N", "The control's rate, if the metric is 0 or 1.")
+        float | None, Option("The control's rate, if the metric is 0 or 1.", "N")
     ] = None,
-    std: Annotated[float | None, _option("N", "The standard deviation per unit, if not.")] = None,
-    power: Annotated[float, _option("N", "The chance of a win if the effect is real.")] = 0.8,
-    daily_units: Annotated[float | None, _option("N", "Units a day in all arms.")] = None,
+    std: Annotated[float | None, Option("The standard deviation per unit, if not.", "N")] = None,
+    power: Annotated[float, Option("The chance of a win if the effect is real.", "N")] = 0.8,
+    daily_units: Annotated[float | None, Option("Units a day in all arms.", "N")] = None,
     storage: Storage = None,
     json: Json = False,
 ) -> None:
@@ -142,7 +112,6 @@ def plan(
 
 
 @_verbs.command()
-@reading.with_file_options
 def start(
     stream: StreamName,
     name: Name,
@@ -159,7 +128,6 @@ def start(
 
 
 @_verbs.command()
-@reading.with_file_options
 def look(
     stream: StreamName,
     name: Name,
@@ -167,7 +135,7 @@ def look(
     file: Table = None,
     totals: Totals = None,
     day: Day = None,
-    final: Annotated[bool, typer.Option("--final", help="End the experiment now.")] = False,
+    final: Annotated[bool, Option("End the experiment now.")] = False,
     storage: Storage = None,
     json: Json = False,
 ) -> None:
@@ -192,7 +160,7 @@ def verdict(stream: StreamName, name: Name, storage: Storage = None, json: Json 
 def explain(
     stream: StreamName,
     name: Name,
-    stakes: Annotated[bool, typer.Option("--stakes", help="Show the rule's arithmetic.")] = False,
+    stakes: Annotated[bool, Option("Show the rule's arithmetic.")] = False,
     storage: Storage = None,
     json: Json = False,
 ) -> None:
@@ -251,7 +219,6 @@ def retract(
 
 
 @_verbs.command()
-@reading.with_file_options
 def restart(
     stream: StreamName,
     name: Name,
@@ -269,11 +236,11 @@ def restart(
 def add_arm(
     stream: StreamName,
     name: Name,
-    arm: Annotated[str, typer.Argument(help="The new arm's name.")],
+    arm: Annotated[str, Argument("The new arm's name.")],
     control: Annotated[
-        str | None, _option("NAME", "What looks will call the control's units from now on.")
+        str | None, Option("What looks will call the control's units from now on.", "NAME")
     ] = None,
-    planned_size: Annotated[float | None, _option("N", "If not the first arm's.")] = None,
+    planned_size: Annotated[float | None, Option("If not the first arm's.", "N")] = None,
     storage: Storage = None,
     json: Json = False,
 ) -> None:
@@ -284,7 +251,6 @@ def add_arm(
 
 
 @_verbs.command()
-@reading.with_file_options
 def restate(
     stream: StreamName,
     name: Name,
@@ -305,13 +271,13 @@ def restate(
 @_verbs.command("list")
 def list_experiments(
     stream: StreamName,
-    verdict: Annotated[str | None, _option("WORDS", "Only this verdict, such as ship.")] = None,
-    context: Annotated[list[str] | None, _option("KEY=VALUE", "Only with this context.")] = None,
-    since: Annotated[str | None, _option("DATE", "Only those that started then or later.")] = None,
-    until: Annotated[str | None, _option("DATE", "Only those that started before.")] = None,
-    matching: Annotated[str | None, _option("TEXT", "Only names that hold this text.")] = None,
-    after: Annotated[str | None, _option("NAME", "Go on after this experiment.")] = None,
-    limit: Annotated[int, _option("N", "The most to show.")] = 100,
+    verdict: Annotated[str | None, Option("Only this verdict, such as ship.", "WORDS")] = None,
+    context: Annotated[list[str] | None, Option("Only with this context.", "KEY=VALUE")] = None,
+    since: Annotated[str | None, Option("Only those that started then or later.", "DATE")] = None,
+    until: Annotated[str | None, Option("Only those that started before.", "DATE")] = None,
+    matching: Annotated[str | None, Option("Only names that hold this text.", "TEXT")] = None,
+    after: Annotated[str | None, Option("Go on after this experiment.", "NAME")] = None,
+    limit: Annotated[int, Option("The most to show.", "N")] = 100,
     storage: Storage = None,
     json: Json = False,
 ) -> None:
@@ -327,7 +293,7 @@ def list_experiments(
 
 @_verbs.command()
 def pool(
-    streams: Annotated[list[str], typer.Argument(metavar="STREAM...", help="Each team's stream.")],
+    streams: Annotated[list[str], Argument("Each team's stream.", "STREAM...")],
     storage: Storage = None,
     json: Json = False,
 ) -> None:

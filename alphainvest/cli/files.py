@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 import alphainvest as ai
 from alphainvest.cli import options, output, reading
+from alphainvest.cli.parsing import Commands, Option
 from alphainvest.errors import AlphaInvestError
 
 if TYPE_CHECKING:
@@ -16,17 +15,14 @@ if TYPE_CHECKING:
 
     from alphainvest.inputs.table import TestTable
 
-commands = typer.Typer()
+commands = Commands()
 
-By = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="Replay each value as a stream of its own.")
-]
-Jobs = Annotated[int | None, typer.Option(help="Processes for --by.  [default: all cores]")]
-Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler for --by.")]
+By = Annotated[str | None, Option("Replay each value as a stream of its own.", "COLUMN")]
+Jobs = Annotated[int | None, Option("Processes for --by.  [default: all cores]")]
+Dask = Annotated[str | None, Option("A Dask scheduler for --by.", "ADDRESS")]
 
 
 @commands.command()
-@reading.with_file_options
 def replay(
     file: reading.File,
     table: reading.HistoryOptions,
@@ -56,7 +52,6 @@ def replay(
 
 
 @commands.command()
-@reading.with_file_options
 def feed(
     name: options.StreamName,
     file: reading.File,

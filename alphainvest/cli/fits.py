@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from alphainvest.cli import output, reading
 from alphainvest.cli.options import split_names
@@ -127,7 +127,7 @@ def written(table: "pd.DataFrame", out: str | None) -> "pd.DataFrame":
     if out:
         tables.write_table(table, out)
     if out == "-":
-        raise typer.Exit
+        raise click.exceptions.Exit
     return table
 
 

@@ -4,12 +4,12 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-import typer
+import click
 
 _RENAMED = {"text_columns": "text", "columns": "column", "covariates": "covariate"}
 
 
-def spell(context: typer.Context, name: str, value: Any) -> str | None:
+def spell(context: click.Context, name: str, value: Any) -> str | None:
     """The flag and value that set an argument; None if the command has no such flag."""
     commands = getattr(context.command, "commands", {})
     name = _RENAMED.get(name, name)

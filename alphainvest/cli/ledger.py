@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 import alphainvest as ai
 from alphainvest.cli import options, output
+from alphainvest.cli.parsing import Argument, Commands, Option
 from alphainvest.cli.streams import Facts, TestId, parse_facts
 
-commands = typer.Typer()
+commands = Commands()
 
 _SHOWN_ROWS = 50
 _SHOWN_COLUMNS = ["id", "p_value", "level", "rejected", "wealth", "status", "group", "started_at"]
@@ -41,8 +40,8 @@ def status(
 @commands.command()
 def grant(
     name: options.StreamName,
-    rewards: Annotated[float, typer.Argument(help="How much, in what one discovery earns.")],
-    reason: Annotated[str, typer.Option(help="Why. The same grant sent again adds nothing.")],
+    rewards: Annotated[float, Argument("How much, in what one discovery earns.")],
+    reason: Annotated[str, Option("Why. The same grant sent again adds nothing.")],
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:
@@ -54,7 +53,7 @@ def grant(
 @commands.command()
 def change(
     name: options.StreamName,
-    alpha: Annotated[float | None, typer.Option(help="A new error target.")] = None,
+    alpha: Annotated[float | None, Option("A new error target.")] = None,
     option: options.RuleOptions = None,
     storage: options.Storage = None,
     json: options.Json = False,
@@ -85,10 +84,8 @@ def _show_status(found: ai.Status, json: bool) -> None:
 @commands.command()
 def running(
     name: options.StreamName,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only the oldest tests.")] = None,
-    after: Annotated[
-        int | None, typer.Option(help="Go on after the test at this position.")
-    ] = None,
+    limit: Annotated[int | None, Option("Only the oldest tests.", least=1)] = None,
+    after: Annotated[int | None, Option("Go on after the test at this position.")] = None,
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:
@@ -105,27 +102,17 @@ def running(
 def history(
     name: options.StreamName,
     limit: Annotated[
-        int | None, typer.Option(min=1, help="Only the latest tests. A table shows 50 by default.")
+        int | None, Option("Only the latest tests. A table shows 50 by default.", least=1)
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="Write a .csv, .parquet, .jsonl or .xlsx file.")
-    ] = None,
+    out: Annotated[Path | None, Option("Write a .csv, .parquet, .jsonl or .xlsx file.")] = None,
     outcome: Annotated[
-        str | None, typer.Option(help="Only a 'discovery', 'no discovery', or this status.")
+        str | None, Option("Only a 'discovery', 'no discovery', or this status.")
     ] = None,
     context: Facts = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Only tests that started then or later.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Only tests that started before then.")
-    ] = None,
-    matching: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Only ids that hold this, in any case.")
-    ] = None,
-    side: Annotated[
-        bool, typer.Option("--side", help="List experiments' harms and other metrics instead.")
-    ] = False,
+    since: Annotated[str | None, Option("Only tests that started then or later.", "DATE")] = None,
+    until: Annotated[str | None, Option("Only tests that started before then.", "DATE")] = None,
+    matching: Annotated[str | None, Option("Only ids that hold this, in any case.", "TEXT")] = None,
+    side: Annotated[bool, Option("List experiments' harms and other metrics instead.")] = False,
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:
@@ -190,7 +177,7 @@ def verify(
 @commands.command()
 def export(
     name: options.StreamName,
-    file: Annotated[Path, typer.Argument(help="JSON Lines; gzipped if it ends in .gz.")],
+    file: Annotated[Path, Argument("JSON Lines; gzipped if it ends in .gz.")],
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:
@@ -205,8 +192,8 @@ def export(
 
 @commands.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="A file written by `alphainvest export`.")],
-    name: Annotated[str | None, typer.Option(help="A new name for the stream.")] = None,
+    file: Annotated[Path, Argument("A file written by `alphainvest export`.")],
+    name: Annotated[str | None, Option("A new name for the stream.")] = None,
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:

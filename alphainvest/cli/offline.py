@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 import alphainvest as ai
 from alphainvest.cli import options, output, reading
+from alphainvest.cli.parsing import Argument, Commands, Option
 from alphainvest.errors import InputError, NotFoundError
 
 if TYPE_CHECKING:
@@ -17,19 +16,19 @@ if TYPE_CHECKING:
     from alphainvest.inputs.table import TestTable
     from alphainvest.offline.report import Summary
 
-commands = typer.Typer()
+commands = Commands()
 
 Rules = Annotated[
     list[str] | None,
-    typer.Option(metavar="A,B", help="The rules to compare, or all.  [default: seven usual ones]"),
+    Option("The rules to compare, or all.  [default: seven usual ones]", "A,B"),
 ]
 Truth = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN", help="Says which effects are real.  [default: truth, if there]"),
+    Option("Says which effects are real.  [default: truth, if there]", "COLUMN"),
 ]
 Out = Annotated[
     str | None,
-    typer.Option(metavar="FILE", help="Write the table to a .csv, .xlsx, .parquet or .jsonl file."),
+    Option("Write the table to a .csv, .xlsx, .parquet or .jsonl file.", "FILE"),
 ]
 
 _ARGUMENTS = {
@@ -38,12 +37,7 @@ _ARGUMENTS = {
 }
 
 
-def _described(text: str) -> Any:
-    return typer.Option(help=text)
-
-
 @commands.command()
-@reading.with_file_options
 def compare(
     file: reading.File,
     table: reading.HistoryOptions,
@@ -74,23 +68,18 @@ def compare(
 
 
 @commands.command()
-@reading.with_file_options
 def report(
-    source: Annotated[
-        str, typer.Argument(metavar="FILE|STREAM", help="A file of tests, or a stored stream.")
-    ],
+    source: Annotated[str, Argument("A file of tests, or a stored stream.", "FILE|STREAM")],
     table: reading.HistoryOptions,
-    out: Annotated[str, typer.Option(metavar="FILE", help="The page to write.")] = "report.html",
+    out: Annotated[str, Option("The page to write.", "FILE")] = "report.html",
     rule: options.RuleName = None,
     alpha: options.Alpha = None,
     context: options.ContextColumns = None,
     rules: Rules = None,
     truth: Truth = None,
-    usual: Annotated[float, _described("Your team calls a p-value at or below this a win.")] = 0.05,
-    title: Annotated[str | None, _described("The page's heading.")] = None,
-    stream: Annotated[
-        bool, typer.Option("--stream", help="It is a stream, even if a file has its name.")
-    ] = False,
+    usual: Annotated[float, Option("Your team calls a p-value at or below this a win.")] = 0.05,
+    title: Annotated[str | None, Option("The page's heading.")] = None,
+    stream: Annotated[bool, Option("It is a stream, even if a file has its name.")] = False,
     storage: options.Storage = None,
     seed: options.Seed = None,
     option: options.RuleOptions = None,

@@ -1,45 +1,62 @@
 """Options that several commands share."""
 
+import dataclasses
 import json
 from typing import Annotated, Any
 
-import typer
-
+from alphainvest.cli.parsing import Argument, Option
 from alphainvest.errors import InputError
 
-StreamName = Annotated[str, typer.Argument(metavar="STREAM", help="The stream's name.")]
+StreamName = Annotated[str, Argument("The stream's name.", "STREAM")]
 Storage = Annotated[
     str | None,
-    typer.Option(
-        envvar="ALPHAINVEST_STORAGE",
-        help="A database URL or a SQLite file.  [default: alphainvest.db]",
+    Option(
+        "A database URL or a SQLite file.  [default: alphainvest.db]", envvar="ALPHAINVEST_STORAGE"
     ),
 ]
 RuleName = Annotated[
-    str | None, typer.Option("--rule", help="See `alphainvest rules`.  [default: contextual]")
+    str | None, Option("See `alphainvest rules`.  [default: contextual]", flags="--rule")
 ]
-Alpha = Annotated[float | None, typer.Option(help="The error target.  [default: 0.05]")]
-Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.")]
+Alpha = Annotated[float | None, Option("The error target.  [default: 0.05]")]
+Seed = Annotated[int | None, Option("The same seed gives the same result.")]
 RuleOptions = Annotated[
     list[str] | None,
-    typer.Option(
-        "--option",
-        "-o",
-        metavar="NAME=VALUE",
-        help="An option of the rule, such as horizon=500 or guarantee=mfdr. Repeat for more.",
+    Option(
+        "An option of the rule, such as horizon=500 or guarantee=mfdr. Repeat for more.",
+        "NAME=VALUE",
+        flags="--option -o",
     ),
 ]
 ContextColumns = Annotated[
     list[str] | None,
-    typer.Option("--context", metavar="A,B", help="Columns known before each test's outcome."),
+    Option("Columns known before each test's outcome.", "A,B", flags="--context"),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Json = Annotated[bool, Option("Print JSON, for programs.", flags="--json")]
 
 # These would be taken for arguments of the call that the options are passed to.
 _NOT_RULE_OPTIONS = {
     *("name", "frame", "storage", "context", "create", "progress"),
     *("by", "trust", "jobs", "dask"),
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class StoppingOptions:
+    """How freely an experiment may use traffic."""
+
+    longest: Annotated[
+        float | None, Option("A promising arm may run to N times its plan.  [default: 1]", "N")
+    ] = None
+    win_worth: Annotated[
+        float | None,
+        Option("A real win is worth N experiments' traffic; stop arms that would cost more.", "N"),
+    ] = None
+    min_size: Annotated[float | None, Option("No win or stop with fewer units.", "N")] = None
+    min_days: Annotated[float | None, Option("No win or stop before this day.", "N")] = None
+
+    def given(self) -> dict[str, Any]:
+        """The options that the user gave, as the library's keywords."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 def split_names(names: str | list[str] | None) -> list[str]:

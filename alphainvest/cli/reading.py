@@ -1,23 +1,12 @@
-"""The file options that every command which reads a table shares.
-
-A command takes them as one parameter, which `with_file_options` spreads out for Typer:
-
-    @commands.command()
-    @reading.with_file_options
-    def compare(file: reading.File, options: reading.HistoryOptions) -> None:
-        table = options.read_tests(file, context=["team"])
-"""
+"""The file options that every command which reads a table shares."""
 
 import dataclasses
-import functools
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from alphainvest.cli.options import split_names
+from alphainvest.cli.parsing import Argument, Option
 from alphainvest.errors import InputError, about
 
 if TYPE_CHECKING:
@@ -28,45 +17,35 @@ if TYPE_CHECKING:
 
 File = Annotated[
     str,
-    typer.Argument(
-        metavar="FILE",
-        help="CSV, Excel, Parquet or JSON Lines; - for standard input; or a database for --query.",
+    Argument(
+        "CSV, Excel, Parquet or JSON Lines; - for standard input; or a database for --query.",
+        "FILE",
     ),
 ]
 Out = Annotated[
     str | None,
-    typer.Option(metavar="FILE", help="Write every row to a .csv, .xlsx, .parquet or .jsonl file."),
+    Option("Write every row to a .csv, .xlsx, .parquet or .jsonl file.", "FILE"),
 ]
-Trust = Annotated[
-    list[str] | None, typer.Option(metavar="order,context", help="Overrule these guards.")
-]
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
-class OptionGroup:
-    """A dataclass of options that several commands take as one parameter."""
+Trust = Annotated[list[str] | None, Option("Overrule these guards.", "order,context")]
 
 
 @dataclasses.dataclass(frozen=True)
-class TableOptions(OptionGroup):
+class TableOptions:
     """How to read any table."""
 
-    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None
-    query: Annotated[
-        str | None, _option("SQL", "Read this query's rows; FILE is the database.")
-    ] = None
-    header_row: Annotated[int | None, _option("N", "The row that names the columns.")] = None
-    separator: Annotated[str | None, _option("CHAR", "The character between fields.")] = None
-    decimal: Annotated[str | None, _option("point|comma", "The decimal mark.")] = None
-    encoding: Annotated[str | None, _option("NAME", "If not Unicode or Windows-1252.")] = None
-    text: Annotated[list[str] | None, _option("A,B", "Columns that hold labels, not numbers.")] = (
+    sheet: Annotated[str | None, Option("The sheet of a workbook.", "NAME")] = None
+    query: Annotated[str | None, Option("Read this query's rows; FILE is the database.", "SQL")] = (
+        None
+    )
+    header_row: Annotated[int | None, Option("The row that names the columns.", "N")] = None
+    separator: Annotated[str | None, Option("The character between fields.", "CHAR")] = None
+    decimal: Annotated[str | None, Option("The decimal mark.", "point|comma")] = None
+    encoding: Annotated[str | None, Option("If not Unicode or Windows-1252.", "NAME")] = None
+    text: Annotated[list[str] | None, Option("Columns that hold labels, not numbers.", "A,B")] = (
         None
     )
     day_first: Annotated[
-        bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")
+        bool | None, Option("How to read 01/02/2024.", flags="--day-first/--month-first")
     ] = None
 
     def read_table(self, file: str, text_columns: Sequence[str] = ()) -> "pd.DataFrame":
@@ -88,25 +67,19 @@ class TableOptions(OptionGroup):
 class HistoryOptions(TableOptions):
     """How to read a table of tests."""
 
-    p_value: Annotated[str | None, _option("COLUMN", "The p-values.")] = None
-    e_value: Annotated[str | None, _option("COLUMN", "The e-values.")] = None
-    id: Annotated[
-        list[str] | None, _option("A,B", "The column or columns that name a test.", "--id")
-    ] = None
-    group: Annotated[str | None, _option("COLUMN", "Marks tests that share their data.")] = None
-    started_at: Annotated[str | None, _option("COLUMN", "When each test started.")] = None
-    finished_at: Annotated[str | None, _option("COLUMN", "When each test finished.")] = None
+    p_value: Annotated[str | None, Option("The p-values.", "COLUMN")] = None
+    e_value: Annotated[str | None, Option("The e-values.", "COLUMN")] = None
+    id: Annotated[list[str] | None, Option("The column or columns that name a test.", "A,B")] = None
+    group: Annotated[str | None, Option("Marks tests that share their data.", "COLUMN")] = None
+    started_at: Annotated[str | None, Option("When each test started.", "COLUMN")] = None
+    finished_at: Annotated[str | None, Option("When each test finished.", "COLUMN")] = None
     ignore: Annotated[
-        list[str] | None, _option("A,B", "Columns to give no role, whatever their names.")
+        list[str] | None, Option("Columns to give no role, whatever their names.", "A,B")
     ] = None
-    shuffle: Annotated[int | None, _option("SEED", "Shuffle rows that have no real order.")] = None
-    skip_missing: Annotated[
-        bool, typer.Option("--skip-missing", help="Leave rows with no p-value untested.")
-    ] = False
+    shuffle: Annotated[int | None, Option("Shuffle rows that have no real order.", "SEED")] = None
+    skip_missing: Annotated[bool, Option("Leave rows with no p-value untested.")] = False
     trust: Trust = None
-    trust_context: Annotated[
-        bool, typer.Option("--trust-context", help="The same as --trust context.")
-    ] = False
+    trust_context: Annotated[bool, Option("The same as --trust context.")] = False
 
     def read_tests(
         self,
@@ -169,33 +142,3 @@ def load_history(settings: dict[str, Any], context: Sequence[str]) -> dict[str, 
         # The guards run when the learner takes it, as they do on a frame.
         history = read_tests(str(settings["history"]), context=context, trust=True)
     return settings | {"history": history}
-
-
-def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn each of a command's `OptionGroup` parameters into options, listed last."""
-    parameters = dict(inspect.signature(command, eval_str=True).parameters)
-    groups = {
-        name: parameters.pop(name).annotation
-        for name, parameter in list(parameters.items())
-        if OptionGroup in getattr(parameter.annotation, "__mro__", ())
-    }
-    options = [
-        inspect.Parameter(
-            f.name, inspect.Parameter.KEYWORD_ONLY, default=f.default, annotation=f.type
-        )
-        for kind in groups.values()
-        for f in dataclasses.fields(kind)
-    ]
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        chosen = {
-            name: kind(**{f.name: arguments.pop(f.name) for f in dataclasses.fields(kind)})
-            for name, kind in groups.items()
-        }
-        command(**arguments, **chosen)
-
-    every = [*parameters.values(), *options]
-    run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
-    return run

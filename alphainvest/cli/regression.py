@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
-import typer
-
 from alphainvest.cli import fits, output, reading
 from alphainvest.cli.options import (
     Alpha,
@@ -17,6 +15,7 @@ from alphainvest.cli.options import (
     rule_settings,
     split_names,
 )
+from alphainvest.cli.parsing import Argument, Commands, Option
 from alphainvest.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,49 +24,42 @@ if TYPE_CHECKING:
     from alphainvest.regression import Design
     from alphainvest.selection import StreamingFit
 
-commands = typer.Typer()
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
+commands = Commands()
 
 
 Model = Annotated[
     str,
-    typer.Argument(
-        metavar="MODEL", help="A formula, as in 'y ~ a + log(b)'; or y alone, for all the others."
-    ),
+    Argument("A formula, as in 'y ~ a + log(b)'; or y alone, for all the others.", "MODEL"),
 ]
-Exclude = Annotated[str | None, _option("A,B", "Columns to leave out, such as identifiers.")]
-Missing = Annotated[str, _option("drop|error", "What to do with a row that has a missing value.")]
-Logistic = Annotated[bool, typer.Option("--logistic", help="Model the log odds of a yes or no.")]
-Level = Annotated[float, typer.Option(help="Intervals cover 1 minus this.")]
-Plot = Annotated[str | None, _option("FILE", "Draw the intervals, as .png, .svg or .pdf.")]
+Exclude = Annotated[str | None, Option("Columns to leave out, such as identifiers.", "A,B")]
+Missing = Annotated[str, Option("What to do with a row that has a missing value.", "drop|error")]
+Logistic = Annotated[bool, Option("Model the log odds of a yes or no.", flags="--logistic")]
+Level = Annotated[float, Option("Intervals cover 1 minus this.")]
+Plot = Annotated[str | None, Option("Draw the intervals, as .png, .svg or .pdf.", "FILE")]
 PlotScale = Annotated[
-    str, _option("sd|unit|standardised|percent", "What the axis of --plot measures.")
+    str, Option("What the axis of --plot measures.", "sd|unit|standardised|percent")
 ]
-MaxVif = Annotated[float | None, _option("N", "First drop terms until no VIF is above this.")]
+MaxVif = Annotated[float | None, Option("First drop terms until no VIF is above this.", "N")]
 Correct = Annotated[
-    str | None, _option("holm|bh|by", "Correct the p-values for the number of terms.")
+    str | None, Option("Correct the p-values for the number of terms.", "holm|bh|by")
 ]
-Stream = Annotated[str | None, _option("NAME", "Decide the terms in this stream, as one group.")]
-Group = Annotated[str | None, _option("ID", "The group's name in the stream.  [default: MODEL]")]
+Stream = Annotated[str | None, Option("Decide the terms in this stream, as one group.", "NAME")]
+Group = Annotated[str | None, Option("The group's name in the stream.  [default: MODEL]", "ID")]
 Context = Annotated[
-    list[str] | None, _option("NAME=VALUE", "A fact about the group, for the stream. Repeatable.")
+    list[str] | None, Option("A fact about the group, for the stream. Repeatable.", "NAME=VALUE")
 ]
 
 
 @commands.command()
-@reading.with_file_options
 def regress(
     file: reading.File,
     model: Model,
     options: reading.TableOptions,
     logistic: Logistic = False,
-    errors: Annotated[str | None, _option("robust|HC3|classical", "[default: robust]")] = None,
-    cluster: Annotated[str | None, _option("COLUMN", "Marks rows that may be dependent.")] = None,
+    errors: Annotated[str | None, Option("[default: robust]", "robust|HC3|classical")] = None,
+    cluster: Annotated[str | None, Option("Marks rows that may be dependent.", "COLUMN")] = None,
     joint: Annotated[
-        list[str] | None, _option("A,B", "Test that all these terms are 0. Repeat for more.")
+        list[str] | None, Option("Test that all these terms are 0. Repeat for more.", "A,B")
     ] = None,
     exclude: Exclude = None,
     missing: Missing = "drop",
@@ -76,7 +68,7 @@ def regress(
     level: Level = 0.05,
     plot: Plot = None,
     plot_scale: PlotScale = "sd",
-    residual_plot: Annotated[str | None, _option("FILE", "Draw the residuals.")] = None,
+    residual_plot: Annotated[str | None, Option("Draw the residuals.", "FILE")] = None,
     out: reading.Out = None,
     stream: Stream = None,
     group: Group = None,
@@ -135,39 +127,38 @@ def regress(
 
 
 @commands.command()
-@reading.with_file_options
 def select(
     file: reading.File,
     model: Model,
     options: reading.TableOptions,
     method: Annotated[
         str | None,
-        _option(
-            "A,B",
+        Option(
             "split, multi-split, debiased-lasso, ridge-projection, residual-bootstrap, posi, "
             "scheffe, polyhedral, stepwise, aic-bootstrap or naive; or streaming, for more columns "
             "than can be fitted.  [default: all that apply, but not streaming]",
+            "A,B",
         ),
     ] = None,
-    penalty: Annotated[float | None, typer.Option(help="As scikit-learn's Lasso alpha.")] = None,
-    sigma: Annotated[float | None, typer.Option(help="The noise's standard deviation.")] = None,
+    penalty: Annotated[float | None, Option("As scikit-learn's Lasso alpha.")] = None,
+    sigma: Annotated[float | None, Option("The noise's standard deviation.")] = None,
     selector: Annotated[
         str | None,
-        _option(
-            "NAME", "For splits and PoSI: lasso, elastic-net, forward, backward, aic, bic or cp."
+        Option(
+            "For splits and PoSI: lasso, elastic-net, forward, backward, aic, bic or cp.", "NAME"
         ),
     ] = None,
-    steps: Annotated[int | None, _option("N", "How many steps forward selection takes.")] = None,
+    steps: Annotated[int | None, Option("How many steps forward selection takes.", "N")] = None,
     logistic: Logistic = False,
     setting: Annotated[
-        list[str] | None, _option("NAME=VALUE", "Another setting of the method.", "--set")
+        list[str] | None, Option("Another setting of the method.", "NAME=VALUE", flags="--set")
     ] = None,
     facts: Annotated[
         str | None,
-        _option("FILE", "For streaming: the candidates' names, then columns of their context."),
+        Option("For streaming: the candidates' names, then columns of their context.", "FILE"),
     ] = None,
     trust: Annotated[
-        list[str] | None, _option("order,context", "For streaming: overrule these guards.")
+        list[str] | None, Option("For streaming: overrule these guards.", "order,context")
     ] = None,
     seed: Seed = None,
     exclude: Exclude = None,

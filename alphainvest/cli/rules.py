@@ -3,20 +3,19 @@
 import json
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from alphainvest.cli.options import Json
 from alphainvest.cli.output import print_fields, print_json, print_rows, print_text
+from alphainvest.cli.parsing import Argument, Commands
 
 if TYPE_CHECKING:
     from alphainvest.rules import Description
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command()
 def rules(
-    name: Annotated[str | None, typer.Argument(metavar="[RULE]", help="Show only this.")] = None,
+    name: Annotated[str | None, Argument("Show only this.", "RULE")] = None,
     as_json: Json = False,
 ) -> None:
     """List the rules and what each controls, or show one rule with its options."""

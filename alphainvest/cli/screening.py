@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-import typer
-
 from alphainvest.cli import output, reading
 from alphainvest.cli.options import (
     Alpha,
@@ -16,42 +14,30 @@ from alphainvest.cli.options import (
     rule_settings,
     split_names,
 )
+from alphainvest.cli.parsing import Argument, Commands, Option
 
-commands = typer.Typer()
+commands = Commands()
 
 _MOST_ROWS = 30
 
 
 @commands.command()
-@reading.with_file_options
 def screen(
     file: reading.File,
-    negatives: Annotated[
-        str, typer.Argument(metavar="NEGATIVES", help="A file of cases known to be negative.")
-    ],
+    negatives: Annotated[str, Argument("A file of cases known to be negative.", "NEGATIVES")],
     options: reading.TableOptions,
-    score: Annotated[
-        str, typer.Option(metavar="COLUMN", help="The scores; higher is more suspicious.")
-    ] = "score",
+    score: Annotated[str, Option("The scores; higher is more suspicious.", "COLUMN")] = "score",
     context: ContextColumns = None,
     strata: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B", help="Compare a case with negatives that share these labels."),
+        Option("Compare a case with negatives that share these labels.", "A,B"),
     ] = None,
-    id: Annotated[
-        str | None, typer.Option("--id", metavar="COLUMN", help="Names the cases.  [default: id]")
-    ] = None,
-    risk: Annotated[
-        float, typer.Option(help="The chance that the negatives void the guarantee.")
-    ] = 0.05,
-    smooth: Annotated[
-        int | None, typer.Option(metavar="SEED", help="Let coins spread the p-values' steps.")
-    ] = None,
-    trust: Annotated[
-        list[str] | None, typer.Option(metavar="order,context", help="Overrule these guards.")
-    ] = None,
+    id: Annotated[str | None, Option("Names the cases.  [default: id]", "COLUMN")] = None,
+    risk: Annotated[float, Option("The chance that the negatives void the guarantee.")] = 0.05,
+    smooth: Annotated[int | None, Option("Let coins spread the p-values' steps.", "SEED")] = None,
+    trust: Annotated[list[str] | None, Option("Overrule these guards.", "order,context")] = None,
     stream: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Decide and keep the cases in this stream.")
+        str | None, Option("Decide and keep the cases in this stream.", "NAME")
     ] = None,
     storage: Storage = None,
     rule: RuleName = None,

@@ -4,24 +4,23 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from alphainvest.cli import options, output
+from alphainvest.cli.parsing import Commands, Option
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command()
 def serve(
     storage: options.Storage = None,
-    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines connect.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")] = 8000,
-    workers: Annotated[int, typer.Option(min=1, max=256, help="How many processes.")] = 1,
-    certificate: Annotated[Path | None, typer.Option(help="A PEM file, to serve HTTPS.")] = None,
-    key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
-    access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
+    host: Annotated[str, Option("0.0.0.0 lets other machines connect.")] = "127.0.0.1",
+    port: Annotated[int, Option("0 picks a free one.", least=0, most=65_535)] = 8000,
+    workers: Annotated[int, Option("How many processes.", least=1, most=256)] = 1,
+    certificate: Annotated[Path | None, Option("A PEM file, to serve HTTPS.")] = None,
+    key: Annotated[Path | None, Option("The certificate's private key.")] = None,
+    access_log: Annotated[bool, Option("Log each request.")] = False,
     prefix: Annotated[
-        str | None, typer.Option(help="The path under which a proxy serves it, such as /tests.")
+        str | None, Option("The path under which a proxy serves it, such as /tests.")
     ] = None,
     json: options.Json = False,
 ) -> None:

@@ -1,41 +1,36 @@
 """`alphainvest simulate`: what to expect of a rule, on lone tests or on whole experiments."""
 
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Annotated
 
 import alphainvest as ai
 from alphainvest.cli import offline, options, output, reading
+from alphainvest.cli.parsing import Commands, Option
 from alphainvest.errors import InputError, about
 
 if TYPE_CHECKING:
     import pandas as pd
 
-commands = typer.Typer()
+commands = Commands()
 
 _RATES = {"power": "power", "fdr": "FDR", "mfdr": "mFDR"}
 _RATES_OF_WINS = {"power": "real gains found", "fdr": "wins that are false", "traffic": "traffic"}
 
 
-def _either(text: str) -> Any:
-    return typer.Option(help=text)
+def _of_tests(text: str, flags: str | None = None) -> Option:
+    return Option(f"Lone tests: {text[0].lower()}{text[1:]}", flags=flags)
 
 
-def _of_tests(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=f"Lone tests: {text[0].lower()}{text[1:]}")
-
-
-def _of_experiments(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(help=f"Experiments: {text[0].lower()}{text[1:]}", metavar=metavar)
+def _of_experiments(text: str, metavar: str | None = None) -> Option:
+    return Option(f"Experiments: {text[0].lower()}{text[1:]}", metavar)
 
 
 @commands.command()
 def simulate(
     rules: offline.Rules = None,
-    effect: Annotated[float | None, _either("A real effect, in standard errors.")] = None,
-    overlap: Annotated[float | None, _either("How many start before one finishes.")] = None,
+    effect: Annotated[float | None, Option("A real effect, in standard errors.")] = None,
+    overlap: Annotated[float | None, Option("How many start before one finishes.")] = None,
     context: Annotated[
-        float | None, _either("How informative it is: 0 none, 1 modest, 2 strong.")
+        float | None, Option("How informative it is: 0 none, 1 modest, 2 strong.")
     ] = None,
     tests: Annotated[int | None, _of_tests("How many a history has; 1,000 by default.")] = None,
     share: Annotated[float | None, _of_tests("The share with a real effect.")] = None,
@@ -71,15 +66,13 @@ def simulate(
         list[str] | None, _of_experiments("That file's context columns.", "A,B")
     ] = None,
     runs: Annotated[
-        int | None, _either("How many histories; by default 100, or 20 of experiments.")
+        int | None, Option("How many histories; by default 100, or 20 of experiments.")
     ] = None,
     alpha: options.Alpha = None,
     seed: options.Seed = None,
     option: options.RuleOptions = None,
-    jobs: Annotated[int | None, _either("How many processes; by default all cores.")] = None,
-    dask: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
-    ] = None,
+    jobs: Annotated[int | None, Option("How many processes; by default all cores.")] = None,
+    dask: Annotated[str | None, Option("Run on this Dask scheduler's cluster.", "ADDRESS")] = None,
     out: offline.Out = None,
     json: options.Json = False,
 ) -> None:

@@ -7,30 +7,28 @@ from dataclasses import asdict
 from datetime import timedelta
 from typing import Annotated, Any
 
-import typer
-
 import alphainvest as ai
 from alphainvest.cli import options, output
+from alphainvest.cli.parsing import Argument, Commands, Option
 
-commands = typer.Typer()
+commands = Commands()
 
-TestId = Annotated[str, typer.Argument(metavar="ID", help="The test's id.")]
-PValue = Annotated[float | None, typer.Argument(metavar="P_VALUE", help="The test's p-value.")]
-PValueOption = Annotated[float | None, typer.Option("--p-value", help="The same as P_VALUE.")]
-EValue = Annotated[float | None, typer.Option(help="An e-value, in place of a p-value.")]
-Group = Annotated[str | None, typer.Option(help="Shared by tests that depend on each other.")]
+TestId = Annotated[str, Argument("The test's id.", "ID")]
+PValue = Annotated[float | None, Argument("The test's p-value.", "P_VALUE")]
+PValueOption = Annotated[float | None, Option("The same as P_VALUE.", flags="--p-value")]
+EValue = Annotated[float | None, Option("An e-value, in place of a p-value.")]
+Group = Annotated[str | None, Option("Shared by tests that depend on each other.")]
 Facts = Annotated[
     list[str] | None,
-    typer.Option(
-        "--context",
-        "-c",
-        metavar="NAME=VALUE",
-        help="A fact known before the outcome. Give several with commas, or as a JSON object.",
+    Option(
+        "A fact known before the outcome. Give several with commas, or as a JSON object.",
+        "NAME=VALUE",
+        flags="--context -c",
     ),
 ]
-PriorWeight = Annotated[float | None, typer.Option(help="How much to favour the test; 1 is usual.")]
-PenaltyWeight = Annotated[float | None, typer.Option(help="For weighted-gai++.")]
-Reason = Annotated[str | None, typer.Option(help="Kept in the ledger.")]
+PriorWeight = Annotated[float | None, Option("How much to favour the test; 1 is usual.")]
+PenaltyWeight = Annotated[float | None, Option("For weighted-gai++.")]
+Reason = Annotated[str | None, Option("Kept in the ledger.")]
 _NEXT_PAIR = re.compile(r",(?=\s*[\w.-]+=)")
 # So that a negative p-value reaches our own check, and is not taken for an option.
 _NUMBERS = {"ignore_unknown_options": True}
@@ -45,9 +43,7 @@ def decide(
     e_value: EValue = None,
     context: Facts = None,
     group: Group = None,
-    lag: Annotated[
-        int | None, typer.Option(help="How many tests before it this depends on.")
-    ] = None,
+    lag: Annotated[int | None, Option("How many tests before it this depends on.")] = None,
     prior_weight: PriorWeight = None,
     penalty_weight: PenaltyWeight = None,
     storage: options.Storage = None,
@@ -70,7 +66,7 @@ def decide(
 @commands.command()
 def start(
     name: options.StreamName,
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Several need --group.")],
+    ids: Annotated[list[str], Argument("Several need --group.", "ID...")],
     context: Facts = None,
     group: Group = None,
     prior_weight: PriorWeight = None,
@@ -114,13 +110,11 @@ def finish(
 @commands.command()
 def abandon(
     name: options.StreamName,
-    test_id: Annotated[str | None, typer.Argument(metavar="ID", help="The test's id.")] = None,
+    test_id: Annotated[str | None, Argument("The test's id.", "ID")] = None,
     reason: Reason = None,
     older_than: Annotated[
         float | None,
-        typer.Option(
-            metavar="DAYS", min=0, max=36_500, help="In place of ID: all that ran longer."
-        ),
+        Option("In place of ID: all that ran longer.", "DAYS", least=0, most=36_500),
     ] = None,
     storage: options.Storage = None,
     json: options.Json = False,
@@ -152,7 +146,7 @@ def cancel(
 def retract(
     name: options.StreamName,
     test_id: TestId,
-    reason: Annotated[str, typer.Option(help="What was wrong with the data.")],
+    reason: Annotated[str, Option("What was wrong with the data.")],
     storage: options.Storage = None,
     json: options.Json = False,
 ) -> None:

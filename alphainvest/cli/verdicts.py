@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from alphainvest.cli import output
 from alphainvest.wording import printable
@@ -94,7 +94,7 @@ def exit_for(problems: Mapping[str, str]) -> None:
     """Tell a scheduler that some experiments need attention."""
     report_problems(problems)
     if problems:
-        raise typer.Exit(PROBLEMS_STATUS)
+        raise click.exceptions.Exit(PROBLEMS_STATUS)
 
 
 def _print_filled(rows: list[dict[str, Any]]) -> None:

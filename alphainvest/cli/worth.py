@@ -2,17 +2,16 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 import alphainvest as ai
 from alphainvest.cli import options, output
+from alphainvest.cli.parsing import Commands, Option
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from alphainvest.worth import Total, Worth
 
-commands = typer.Typer()
+commands = Commands()
 
 
 @commands.command()
@@ -20,14 +19,14 @@ def worth(
     name: options.StreamName,
     by: Annotated[
         str | None,
-        typer.Option(metavar="KEY", help="Total the wins by this context key.  [default: team]"),
+        Option("Total the wins by this context key.  [default: team]", "KEY"),
     ] = None,
     period: Annotated[
-        str, typer.Option(metavar="month|quarter|year", help="And by when they were decided.")
+        str, Option("And by when they were decided.", "month|quarter|year")
     ] = "quarter",
     out: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Write each test's expected effect to this file."),
+        Option("Write each test's expected effect to this file.", "FILE"),
     ] = None,
     storage: options.Storage = None,
     json: options.Json = False,

@@ -107,5 +107,5 @@ def test_a_command_imports_only_what_it_needs(tmp_path, arguments, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "alphainvest", *arguments]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & unwanted

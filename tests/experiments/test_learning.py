@@ -3,7 +3,7 @@ import sys
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import alphainvest as ai
 from alphainvest.cli.app import app
