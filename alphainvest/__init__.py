@@ -1,7 +1,6 @@
 """Decide each test as it arrives, and keep the false discovery rate under a target."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from alphainvest import forks as _forks  # noqa: F401 (its hooks must precede any lazy import)
 from alphainvest.errors import (
@@ -14,6 +13,7 @@ from alphainvest.errors import (
     StorageError,
     VerificationError,
 )
+from alphainvest.lazy import on_first_use
 from alphainvest.records import Decision, Evidence, Explanation, Guarantee, Status, Ticket
 
 if TYPE_CHECKING:
@@ -74,23 +74,15 @@ __all__ = [
     "worth",
 ]
 
-# Loaded on first use, so that a command pays only for the libraries that it needs.
-_HOMES = {
-    **dict.fromkeys(("Stream", "import_stream", "list_streams", "open_stream"), "stream"),
-    **{name: f"offline.{name}" for name in ("compare", "replay", "report")},
-    "simulate": "simulation.simulate",
-    "Programme": "offline.programme",
-    "ExperimentProgramme": "simulation.programme",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'alphainvest' has no attribute '{name}'")
-    module = importlib.import_module(f"alphainvest.{_HOMES.get(name, name)}")
-    globals()[name] = getattr(module, name) if name in _HOMES else module
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    {
+        ".stream": "Stream import_stream list_streams open_stream",
+        ".offline.compare": "compare",
+        ".offline.programme": "Programme",
+        ".offline.replay": "replay",
+        ".offline.report": "report",
+        ".simulation.programme": "ExperimentProgramme",
+        ".simulation.simulate": "simulate",
+    },
+)

@@ -1,27 +1,27 @@
 """A/B tests: from units' values or a warehouse's aggregates to Evidence for a stream."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from alphainvest.ab.planning import detectable_effect, sample_size
-from alphainvest.ab.single import (
-    any_arm,
-    best_arm,
-    cuped,
-    from_aggregates,
-    means,
-    proportions,
-    rank,
-    ratio,
-    sequential,
-    welch,
-)
 from alphainvest.ab.totals import FIELDS
+from alphainvest.lazy import on_first_use
 
 if TYPE_CHECKING:
     from alphainvest.ab.analysis import analyse
     from alphainvest.ab.metrics import Metric
+    from alphainvest.ab.planning import detectable_effect, sample_size
     from alphainvest.ab.results import Results
+    from alphainvest.ab.single import (
+        any_arm,
+        best_arm,
+        cuped,
+        from_aggregates,
+        means,
+        proportions,
+        rank,
+        ratio,
+        sequential,
+        welch,
+    )
 
 __all__ = [
     "FIELDS",
@@ -42,15 +42,15 @@ __all__ = [
     "welch",
 ]
 
-# These need pandas, which a single test does not.
-_FOR_TABLES = {"Metric": "metrics", "Results": "results", "analyse": "analysis"}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _FOR_TABLES:
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(import_module(f"{__name__}.{_FOR_TABLES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    {
+        ".analysis": "analyse",
+        ".metrics": "Metric",
+        ".planning": "detectable_effect sample_size",
+        ".results": "Results",
+        ".single": (
+            "any_arm best_arm cuped from_aggregates means proportions rank ratio sequential welch"
+        ),
+    },
+)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
+import alphainvest as ai
 from alphainvest.cli import output, reading, verdicts
 from alphainvest.cli.options import (
     Alpha,
@@ -173,12 +174,11 @@ def _decide(
     options: dict[str, Any],
 ) -> "pd.DataFrame":
     from alphainvest.experiments import decide
-    from alphainvest.stream import open_stream
 
     with output.progress_bar("deciding") as progress:
         if name is None:
             return decide(results, progress=progress, **options, **settings)
-        with open_stream(name, storage, **settings) as stream:
+        with ai.open_stream(name, storage, **settings) as stream:
             return decide(results, stream, progress=progress, **options)
 
 

@@ -26,11 +26,17 @@ _WHY = "The learner sees a history's outcomes, so it must hold only other tests"
 
 @dataclass(frozen=True)
 class Prior:
-    """Finished tests in order of start. `ids` is None if the history has none."""
+    """Finished tests in order of start.
+
+    Attributes:
+        ids: None if the history has none.
+        stream: The name of the stream that they were just read from, if any. It is not stored.
+    """
 
     ids: list[str] | None
     p_values: list[float]
     records: list[Record]
+    stream: str | None = None
 
     @classmethod
     def read(cls, history: Any, context: Any = None, trust: Any = ()) -> "Prior":
@@ -40,8 +46,9 @@ class Prior:
         from alphainvest.inputs.order import order_events
         from alphainvest.inputs.table import as_frame, check_tests
 
+        stream = history.name if hasattr(history, "within") else None
         try:
-            if hasattr(history, "within"):
+            if stream is not None:
                 history = history.history(limit=MAX_HISTORY_TESTS, newest_first=True)[::-1]
                 trust = True  # Its tests are stored, and past correcting.
             frame = as_frame(history)
@@ -58,7 +65,7 @@ class Prior:
             rows = rows[~np.isnan(table.p_value[rows])][-MAX_HISTORY_TESTS:]
             table = check_tests(table.frame.iloc[rows], present, trust=True)
             ids = table.ids if "id" in frame else None
-            return cls(ids, table.p_value.tolist(), list(table.records()))
+            return cls(ids, table.p_value.tolist(), list(table.records()), stream)
         except InputError as error:
             raise type(error)(f"history: {error}") from None
 

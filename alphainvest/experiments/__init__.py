@@ -1,7 +1,8 @@
 """Experiments on top of a stream: their life from plan to verdict, singly or from a daily table."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from alphainvest.lazy import on_first_use
 
 if TYPE_CHECKING:
     from alphainvest.experiments.design import Design
@@ -26,21 +27,13 @@ __all__ = [
     "pooled",
 ]
 
-# Loaded on first use, so that a single look does not pay for what a table needs.
-_HOMES = {
-    "Design": "design",
-    "Experiment": "experiment",
-    "decide": "table",
-    **dict.fromkeys(("VERDICTS", "Pool", "counts", "page", "pooled"), "listing"),
-    **dict.fromkeys(("Forecast", "Page", "Point", "Result", "Verdict"), "records"),
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'alphainvest.experiments' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = on_first_use(
+    __name__,
+    {
+        ".design": "Design",
+        ".experiment": "Experiment",
+        ".listing": "VERDICTS Pool counts page pooled",
+        ".records": "Forecast Page Point Result Verdict",
+        ".table": "decide",
+    },
+)

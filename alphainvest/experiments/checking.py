@@ -9,7 +9,7 @@ from alphainvest.experiments.writer import stored_state
 from alphainvest.stream import events, search
 from alphainvest.stream.hashes import differs
 from alphainvest.stream.snapshot import Snapshot, StoredTest
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 _PAGE = 500
 _OWN_STATUS = ("running", *GIVEN_UP)

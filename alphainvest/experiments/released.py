@@ -5,7 +5,7 @@ Only for the streams that it stored, and after an upgrade for the experiments th
 
 import heapq
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,12 @@ from alphainvest.experiments import reporting
 from alphainvest.experiments.sources import Scheduled
 from alphainvest.pandas_versions import TEXT
 from alphainvest.records import Decision, Progress
-from alphainvest.stream import Stream, checked
+from alphainvest.stream import checked
 from alphainvest.stream.events import INVALID
 from alphainvest.stream.pending import PendingWrite
+
+if TYPE_CHECKING:
+    from alphainvest.stream import Stream
 
 _GUARDRAIL_LEVEL = 0.05
 _ANSWERS = ["status", "level", "rejected", "wealth"]
@@ -42,7 +45,7 @@ def begun_before_upgrade(pending: PendingWrite, table: list[Scheduled]) -> set[s
 
 def decide(
     results: Results,
-    stream: Stream,
+    stream: "Stream",
     stagger: float,
     progress: Progress | None,
     only: Collection[str] | None = None,
@@ -81,7 +84,7 @@ def decide(
 
 
 def _decide_at_once(
-    results: Results, chosen: Mask, stream: Stream, progress: Progress | None
+    results: Results, chosen: Mask, stream: "Stream", progress: Progress | None
 ) -> pd.DataFrame:
     """The answers, indexed by their rows of the results."""
     table, timing = results.table, results.timing
@@ -102,7 +105,7 @@ def _decide_at_once(
 
 
 def _decide_by_looks(
-    results: Results, chosen: Mask, stream: Stream, stagger: float
+    results: Results, chosen: Mask, stream: "Stream", stagger: float
 ) -> pd.DataFrame:
     """Start each experiment on its day, and send each test's deciding look on that look's day."""
     table = results.table
@@ -139,7 +142,7 @@ def _decide_by_looks(
     return answers[[*_ANSWERS, "p_value", "effect", "direction", "low", "high"]]
 
 
-def _levels(stream: Stream, group: str, members: dict[str, Mapping[str, Any]]) -> list[float]:
+def _levels(stream: "Stream", group: str, members: dict[str, Mapping[str, Any]]) -> list[float]:
     """As `start_group`, which after an upgrade would refuse a test that was abandoned."""
     starts = checked.start_group(group, members, None)
     return [event.level for event in stream.ledger.write(lambda pending: pending.apply(starts))]

@@ -4,13 +4,13 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from alphainvest.ab.results import Results
 from alphainvest.context.outcomes import Outcome
-from alphainvest.errors import ConflictError, InputError
+from alphainvest.errors import ConflictError, InputError, refuse_misspelt_keywords
 from alphainvest.experiments import (
     guarding,
     learning,
@@ -28,15 +28,18 @@ from alphainvest.experiments.writer import Writer
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.values import check_name
 from alphainvest.records import Progress
-from alphainvest.stream import Stream, open_stream
+from alphainvest.stream.creating import scratch_write
 from alphainvest.stream.snapshot import collector_paused
 from alphainvest.wording import argument, listed, shown
+
+if TYPE_CHECKING:
+    from alphainvest.stream import Stream
 
 
 @collector_paused()
 def decide(
     results: Results,
-    stream: Stream | None = None,
+    stream: "Stream | None" = None,
     *,
     longest: float = 1.0,
     win_worth: float | None = None,
@@ -82,11 +85,14 @@ def decide(
     >>> decide(ab.analyse(arms), rule="paced").verdict.tolist()
     ['ship']
     """
+    refuse_misspelt_keywords(decide, settings)
     if not isinstance(results, Results):
         raise InputError(f"decide takes the result of ab.analyse, not a {type(results).__name__}")
-    if stream is not None and not isinstance(stream, Stream):
-        raise InputError(f"stream is {shown(stream)}; give one from open_stream, or rule=")
     if stream is not None:
+        from alphainvest.stream import Stream  # with no stream, no database library is loaded
+
+        if not isinstance(stream, Stream):
+            raise InputError(f"stream is {shown(stream)}; give one from open_stream, or rule=")
         stream.ledger.forget_unsent()  # only a write that succeeds creates the stream
     if history is not None and not isinstance(history, Results):
         settings["history"] = history
@@ -106,14 +112,12 @@ def decide(
     if history is not None:
         job = replace(job, past=learning.read_history(history, job.table))
     if stream is None:
-        with open_stream("experiments", "sqlite://", **settings) as scratch:
-            scratch.ledger.forget_unsent()
-            writer = Writer(scratch.ledger.begin(may_fit=True))
-            return _Run(job, writer, may_guess=True).report()
+        writer = Writer(scratch_write("experiments", **settings))
+        return _Run(job, writer, may_guess=True).report()
     return _decide_in(stream, job)
 
 
-def _decide_in(stream: Stream, job: "_Job") -> pd.DataFrame:
+def _decide_in(stream: "Stream", job: "_Job") -> pd.DataFrame:
     """Decide in a stored stream. The experiments that release 0.1 began go on as it took them."""
     results = job.results
     now = stream.ledger.begin()
@@ -141,7 +145,7 @@ def _decide_in(stream: Stream, job: "_Job") -> pd.DataFrame:
     return whole
 
 
-def _has_all(stream: Stream | None, table: list[Scheduled]) -> bool:
+def _has_all(stream: "Stream | None", table: list[Scheduled]) -> bool:
     """Whether the stream has begun every experiment, so that their order is past changing."""
     if stream is None:
         return False

@@ -26,7 +26,7 @@ from alphainvest.stream.operations import Operation, check_valid
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.snapshot import StoredTest
 from alphainvest.wording import shown
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 _GIVING_UP: dict[str, lifecycle.GivingUp] = {
     events.ABANDON: lifecycle.abandon,

@@ -23,7 +23,7 @@ from alphainvest.stream.operations import Operation
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.snapshot import Snapshot, StoredTest
 from alphainvest.wording import shown
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 NO_GROUP = ""
 """The group of a test that is decided alone."""

@@ -48,7 +48,7 @@ from alphainvest.stream.events import (
 )
 from alphainvest.stream.operations import NOTHING, Operations, Outcomes
 from alphainvest.stream.settings import Settings, Setup
-from alphainvest_storage.schema import FIRST_EXPERIMENT_STEP, Event
+from alphainvest_storage.rows import FIRST_EXPERIMENT_STEP, Event
 
 _STORED_FLOAT = np.dtype("<f8")
 _FOR_THE_RULE = {

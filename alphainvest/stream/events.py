@@ -22,11 +22,11 @@ import orjson
 
 from alphainvest.inputs.values import normal_name
 from alphainvest.records import Decision, TestStatus, Ticket
-from alphainvest_storage.indexes import IndexChanges
-from alphainvest_storage.schema import (
+from alphainvest_storage.rows import (
     FIRST_STEP,
     Event,
     ExperimentRow,
+    IndexChanges,
     OpenTest,
     Spelling,
 )

@@ -35,7 +35,7 @@ from alphainvest.stream.operations import (
     stored_findings,
 )
 from alphainvest.stream.snapshot import Snapshot
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 _KIND_OF_EVENT = np.empty(KINDS, object)
 _KIND_OF_EVENT[[rule_events.TEST, rule_events.START]] = TEST, START

@@ -8,7 +8,7 @@ from typing import NoReturn
 from alphainvest.errors import VerificationError
 from alphainvest.stream.snapshot import Snapshot
 from alphainvest.wording import shown
-from alphainvest_storage.schema import Event, chain
+from alphainvest_storage.rows import Event, chain
 
 _PAGE = 10_000
 

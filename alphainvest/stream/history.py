@@ -28,7 +28,7 @@ from alphainvest.stream.events import (
     was_peeked,
 )
 from alphainvest.stream.snapshot import Snapshot, StoredTest, collector_paused
-from alphainvest_storage.schema import FIRST_STEP, Event
+from alphainvest_storage.rows import FIRST_STEP, Event
 
 _STRETCH = 100
 """How many events `latest` reads at a time."""

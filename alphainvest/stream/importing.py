@@ -18,9 +18,10 @@ from alphainvest.inputs import values
 from alphainvest.records import Progress
 from alphainvest.stream.events import dump, index_changes, load, old_spellings
 from alphainvest.stream.hashes import check_link
+from alphainvest.stream.ledger import read_apart
 from alphainvest.stream.opening import Storage, database_of, open_stream
 from alphainvest.stream.settings import Setup, Wanted, without_none
-from alphainvest.stream.snapshot import Snapshot, read_apart
+from alphainvest.stream.snapshot import Snapshot
 from alphainvest.stream.stream import Stream
 from alphainvest.stream.transfer import File, read_export
 from alphainvest.stream.verify import verify
@@ -28,7 +29,7 @@ from alphainvest_storage import heads
 from alphainvest_storage.database import Database, Joined
 from alphainvest_storage.indexes import update_indexes
 from alphainvest_storage.log import Log
-from alphainvest_storage.schema import Event, Head
+from alphainvest_storage.rows import Event, Head
 
 _GIVEN_UP_SECONDS = 86_400
 _DROPPED_AT_ONCE = 20_000

@@ -16,7 +16,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import sqlalchemy as sa
 
@@ -30,30 +30,23 @@ from alphainvest.errors import (
     StreamGoneError,
 )
 from alphainvest.rules import Rule
+from alphainvest.stream.creating import NewStream
 from alphainvest.stream.events import index_changes
 from alphainvest.stream.models import FitNeeded
 from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.settings import Setup, Wanted
-from alphainvest.stream.snapshot import Reader, Snapshot, read_apart
+from alphainvest.stream.snapshot import Query, Reader, Snapshot
 from alphainvest_storage import heads
 from alphainvest_storage.database import Database, Joined
 from alphainvest_storage.indexes import update_indexes
 from alphainvest_storage.log import Log
-from alphainvest_storage.schema import Event, Head
+from alphainvest_storage.rows import Head
 
 T = TypeVar("T")
 Work = Callable[[PendingWrite], T]
 """Adds to a pending write, and returns the caller's answer. It may be run more than once."""
 
 _UNLOCKED_ATTEMPTS = 2
-
-
-class NewStream(NamedTuple):
-    """A stream that is not stored yet: its first events, and the row that follows them."""
-
-    setup: Setup
-    head: Head
-    events: list[Event]
 
 
 @dataclass
@@ -323,8 +316,7 @@ class Ledger:
             snapshot = Snapshot(head, read)
             pending = PendingWrite(self._setup_of(snapshot), snapshot, may_fit)
         elif new is not None:
-            pending = PendingWrite(new.setup, Snapshot(new.head, None), may_fit)
-            pending.snapshot.added += new.events
+            pending = new.begin(may_fit)
         else:
             raise StreamGoneError(self._gone("is no longer in"))
         memory.rule = pending.rule
@@ -372,6 +364,15 @@ class _ReadNeeded(Exception):
 
 def _refuse_to_read(query: object) -> NoReturn:
     raise _ReadNeeded
+
+
+def read_apart(database: Database | Joined, head: Head) -> Reader:
+    """A reader of a stream's log that runs each query in a transaction of its own."""
+
+    def read(query: Query[T]) -> T:
+        return database.read(lambda connection: query(Log(connection, head.id)))
+
+    return read
 
 
 def _store(connection: sa.Connection, pending: PendingWrite, new_test: str | None = None) -> bool:

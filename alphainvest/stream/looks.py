@@ -13,7 +13,7 @@ from alphainvest.stream.events import load
 from alphainvest.stream.sameness import Sent, conflict
 from alphainvest.stream.snapshot import Snapshot
 from alphainvest.wording import shown
-from alphainvest_storage.schema import FIRST_LOOK_STEP, Event
+from alphainvest_storage.rows import FIRST_LOOK_STEP, Event
 
 LookFields = Mapping[str, Any]
 """A `Look` as its event keeps it: its size, design and totals, and whether it is final."""

@@ -25,7 +25,7 @@ from alphainvest.stream.events import (
 )
 from alphainvest.stream.settings import Setup
 from alphainvest.stream.snapshot import Snapshot
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 _LEARNT_FROM = ENDING - {CANCEL}
 """A cancelled test never ran, so it says nothing about its context."""

@@ -1,6 +1,5 @@
 """Open a stream, new or stored, and list a database's streams."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -8,23 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from alphainvest.engine.decider import Decider, FittedModel
-from alphainvest.engine.prior import Prior
-from alphainvest.errors import InputError, refuse_misspelt_keywords
+from alphainvest.errors import refuse_misspelt_keywords
 from alphainvest.inputs import values
-from alphainvest.rules import DEFAULT_RULE, make_rule
-from alphainvest.stream.accounts import to_bytes
-from alphainvest.stream.events import CREATE, HISTORY, Tally
-from alphainvest.stream.ledger import Ledger, NewStream
-from alphainvest.stream.pending import PendingWrite
-from alphainvest.stream.settings import Settings, Setup, Wanted, check_storable, without_none
-from alphainvest.stream.snapshot import Snapshot
+from alphainvest.stream import creating
+from alphainvest.stream.ledger import Ledger
+from alphainvest.stream.settings import Wanted
 from alphainvest.stream.stream import Stream
 from alphainvest_storage import heads
 from alphainvest_storage.addresses import Location
 from alphainvest_storage.database import Database, Joined, connect
 from alphainvest_storage.engines import DEFAULT_TIMEOUT
-from alphainvest_storage.schema import Head
 
 if TYPE_CHECKING:
     from alphainvest.inputs.guards import Trust
@@ -80,16 +72,10 @@ def open_stream(
     """
     name = values.check_exact_name(name, "the stream's name")
     refuse_misspelt_keywords(open_stream, options)
-    if context is not None and history is None:
-        raise InputError("context names a history's columns; a test's context goes with the test")
-    given = without_none(options | {"alpha": alpha, "seed": seed})
-    wanted = Wanted(options=given, rule=rule)
-    if history is not None:
-        prior = Prior.read(history, context, trust)
-        wanted = wanted._replace(history=_describe_history(history, prior), prior=prior)
+    wanted = creating.read_wanted(rule, alpha, seed, history, context, trust, options)
     plan_new = None
     if create is not False:
-        plan_new = partial(_plan_new, name, wanted, options)
+        plan_new = partial(creating.plan_new, name, wanted, options)
 
     with database_of(storage, timeout) as database:
         ledger = Ledger.open(database, name, wanted, plan_new)
@@ -105,7 +91,7 @@ def open_to_write(name: str, database: Database) -> Stream:
     """A stored stream, or one with the default settings that only a successful write stores."""
     name = values.check_exact_name(name, "the stream's name")
     wanted = Wanted(options={})
-    plan_new = partial(_plan_new, name, wanted, options={})
+    plan_new = partial(creating.plan_new, name, wanted, options={})
     return Stream(Ledger.open(database, name, wanted, plan_new))
 
 
@@ -157,40 +143,3 @@ def database_of(storage: Storage, timeout: float = DEFAULT_TIMEOUT) -> Iterator[
     except BaseException:
         database.close()
         raise
-
-
-def _describe_history(history: object, prior: Prior) -> str:
-    """The words under which the settings record a history, and by which it is known again."""
-    # A stream may have grown by the time the same program opens this one again.
-    if isinstance(history, Stream):
-        return f"the stream {history.name!r}"
-    digest = hashlib.sha256(prior.text()).hexdigest()[:12]
-    return f"a table of {len(prior.p_values):,} tests ({digest})"
-
-
-def _plan_new(name: str, wanted: Wanted, options: dict[str, Any]) -> NewStream:
-    """The events that begin a stream's log: its settings, any history, and any first model.
-
-    Args:
-        options: The rule's options as they were given. Unlike `wanted`, it keeps those set to None.
-    """
-    prior = wanted.prior
-    rule = make_rule(wanted.rule or DEFAULT_RULE, **(options | wanted.options))
-    check_storable(rule)
-    settings = Settings.of(rule, wanted.history)
-    setup = Setup(origin=b"", first=settings, prior=prior)
-    decider = setup.remember(Tally(), Decider(rule))
-    learner = decider.learner if prior is None else decider.require_learner()
-
-    state = to_bytes(rule.initial_state())
-    empty = Head(id=0, name=name, seq=0, hash=b"", state=state, tally="{}", origin=None)
-    pending = PendingWrite(setup, Snapshot(empty, read=None), may_fit=False)
-    creation = pending.add_note(CREATE, number=0, detail=settings._asdict())
-    setup.origin = creation.hash
-    past = None
-    if prior is not None:
-        pending.add_note(HISTORY, number=0, detail={}, data=prior.dump())
-        past = prior.past
-    if learner is not None:
-        pending.add_model(FittedModel(learner.initial(past)))
-    return NewStream(setup, pending.head(), pending.snapshot.added)

@@ -45,7 +45,7 @@ from alphainvest.stream.operations import Operation, Operations, Outcomes, bound
 from alphainvest.stream.retries import sort_out
 from alphainvest.stream.settings import Settings, Setup
 from alphainvest.stream.snapshot import Snapshot, StoredTest
-from alphainvest_storage.schema import (
+from alphainvest_storage.rows import (
     FIRST_EXPERIMENT_STEP,
     FIRST_STEP,
     LAST_STEP,

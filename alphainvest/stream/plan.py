@@ -25,7 +25,7 @@ from alphainvest.stream.events import (
 )
 from alphainvest.stream.operations import NOTHING, Edit, Operations
 from alphainvest.wording import shown
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 _SHOWING_AN_OUTCOME = (ENDING | {HOLD}) - {CANCEL}
 _BLANK = {"group": None, "context": None, "detail": NOTHING, "joined": False, "row": -1}

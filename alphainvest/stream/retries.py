@@ -38,7 +38,7 @@ from alphainvest.stream.sameness import (
 )
 from alphainvest.stream.snapshot import Snapshot, StoredTest
 from alphainvest.wording import shown
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 Answer = Event | int
 """A stored event, or the index of the new operation whose event will answer."""

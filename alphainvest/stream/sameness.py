@@ -8,7 +8,7 @@ from alphainvest.inputs.values import WEIGHTS, normal_name
 from alphainvest.rules import Rule
 from alphainvest.stream.events import INVALID, STATUS, Detail, load
 from alphainvest.wording import shown
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 

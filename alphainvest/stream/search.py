@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
-from functools import partial
 from typing import Any
 
 from alphainvest.errors import InputError
@@ -18,9 +17,7 @@ from alphainvest.stream.events import HOLD, START, STATUS, TEST, load, microseco
 from alphainvest.stream.sameness import is_word, same_cell
 from alphainvest.stream.snapshot import Snapshot, StoredTest, by_test
 from alphainvest.wording import shown
-from alphainvest_storage import indexes
-from alphainvest_storage.log import Search
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event, Search
 
 OUTCOMES = ("discovery", "no discovery", *dict.fromkeys(STATUS.values()))
 PAGE = 10_000
@@ -159,8 +156,9 @@ def with_endings(snapshot: Snapshot, openings: Sequence[Event]) -> list[StoredTe
 def running_tests(snapshot: Snapshot, limit: int | None, after: int) -> list[StoredTest]:
     """The tests that have no decision yet and follow position `after`, oldest first."""
     before = snapshot.tally().tests + 1
-    in_index = partial(indexes.open_positions, held=False, after=after, before=before, limit=limit)
-    positions = snapshot.current(in_index)
+    positions = snapshot.current(
+        lambda log: log.open_positions(held=False, after=after, before=before, limit=limit)
+    )
     tests = by_test(snapshot.at_positions(positions)).values()
     return sorted(tests, key=lambda test: test.opening.seq)
 
@@ -179,7 +177,7 @@ def experiments(
     count = min(PAGE, limit)
     while len(found) < limit:
         events = snapshot.current(
-            lambda log: indexes.list_experiments(log, search, count, newest_first, after)  # noqa: B023
+            lambda log: log.list_experiments(search, count, newest_first, after)  # noqa: B023
         )
         found += filter(wanted.admits, events)
         if len(events) < count:
@@ -191,7 +189,7 @@ def experiments(
 
 def verdict_counts(snapshot: Snapshot) -> dict[str, int]:
     """How many experiments have each verdict."""
-    return snapshot.query(indexes.count_verdicts, {})
+    return snapshot.query(lambda log: log.count_verdicts(), {})
 
 
 def _next_page_size(size: int) -> int:

@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
 
@@ -14,21 +13,14 @@ from alphainvest.errors import VerificationError
 from alphainvest.inputs.values import normal_name
 from alphainvest.records import TestStatus
 from alphainvest.stream.events import EXPERIMENT, HOLD, LOOK, START, STATUS, Tally
-from alphainvest_storage import indexes
-from alphainvest_storage.database import Database, Joined
-from alphainvest_storage.log import Log
-from alphainvest_storage.schema import (
-    FIRST_STEP,
-    LAST_STEP,
-    NO_TEST,
-    RETRACT_STEP,
-    Event,
-    Head,
-)
+from alphainvest_storage.rows import FIRST_STEP, LAST_STEP, NO_TEST, RETRACT_STEP, Event, Head
+
+if TYPE_CHECKING:
+    from alphainvest_storage.log import Log
 
 T = TypeVar("T")
 
-Query = Callable[[Log], T]
+Query = Callable[["Log"], T]
 """Reads something from one stream's log."""
 
 Reader = Callable[[Query[Any]], Any]
@@ -36,15 +28,6 @@ Reader = Callable[[Query[Any]], Any]
 
 
 _Cache = dict[str, Sequence[Event]]
-
-
-def read_apart(database: Database | Joined, head: Head) -> Reader:
-    """A reader of a stream's log that runs each query in a transaction of its own."""
-
-    def read(query: Query[T]) -> T:
-        return database.read(lambda connection: query(Log(connection, head.id)))
-
-    return read
 
 
 @dataclass(slots=True)
@@ -148,12 +131,12 @@ class Snapshot:
 
     def tests(self, ids: Iterable[str]) -> dict[str, StoredTest]:
         """Those of the tests that are known. The database is asked once for each."""
-        events = self._find(ids, self._of_tests, Log.of_tests, "test_id")
+        events = self._find(ids, self._of_tests, lambda log, new: log.of_tests(new), "test_id")
         return by_test(events)
 
     def groups(self, names: Iterable[str]) -> list[Event]:
         """The openings and endings of these groups' members."""
-        return self._find(names, self._of_groups, Log.of_groups, "group_id")
+        return self._find(names, self._of_groups, lambda log, new: log.of_groups(new), "group_id")
 
     def assume_new(self, test: str) -> None:
         """Take it that the database lacks a test. The commit must then check that."""
@@ -166,8 +149,7 @@ class Snapshot:
 
     def held(self, before: int) -> list[Event]:
         """The openings of the tests before a position that wait for their release, in order."""
-        in_index = partial(indexes.open_positions, held=True, after=0, before=before)
-        positions = self.current(in_index)
+        positions = self.current(lambda log: log.open_positions(held=True, after=0, before=before))
         for event in self._among_added("kind", [HOLD]):
             positions.append(event.position or 0)
         earlier = [position for position in positions if position < before]
@@ -203,7 +185,7 @@ class Snapshot:
         names = list(names)
         if missing := [name for name in names if name not in self._of_experiments]:
             self._of_experiments.update(dict.fromkeys(missing, ()))
-            latest = self.current(lambda log: indexes.latest_of_experiments(log, missing))
+            latest = self.current(lambda log: log.latest_of_experiments(missing))
             for event in latest:
                 self._of_experiments[event.test_id] = [event]
         stored = [event for name in names for event in self._of_experiments[name]]
@@ -221,7 +203,7 @@ class Snapshot:
         `spellings` has each id as the caller spelt it. Format 1 could hold one id in several
         spellings, as several tests; the caller's own spelling then chooses among them.
         """
-        openings = self.stored(lambda log: indexes.respelt_openings(log, [*spellings]))
+        openings = self.stored(lambda log: log.respelt_openings([*spellings]))
         others = defaultdict(list)
         for event in sorted(openings):
             others[normal_name(event.test_id)].append(event.test_id)
@@ -246,7 +228,7 @@ class Snapshot:
         self,
         keys: Iterable[str],
         cache: _Cache,
-        query: Callable[[Log, list[str]], list[Event]],
+        query: Callable[["Log", list[str]], list[Event]],
         column: str,
     ) -> list[Event]:
         """The stored and the added events whose `column` has one of the keys.

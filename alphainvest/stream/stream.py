@@ -17,7 +17,7 @@ from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.reading import StreamReader
 from alphainvest.stream.snapshot import collector_paused
 from alphainvest.wording import shown
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event
 
 if TYPE_CHECKING:
     import pandas as pd

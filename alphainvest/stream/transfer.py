@@ -17,7 +17,7 @@ from alphainvest.records import Progress
 from alphainvest.stream.hashes import chained_pages
 from alphainvest.stream.snapshot import Snapshot
 from alphainvest_storage.migrations.versions.r0002_indexes import convert_tally
-from alphainvest_storage.schema import Event, Head
+from alphainvest_storage.rows import Event, Head
 
 File = str | os.PathLike[str]
 Row = TypeVar("Row", Head, Event)

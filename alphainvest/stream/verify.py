@@ -35,7 +35,7 @@ from alphainvest.stream.snapshot import Snapshot, by_test, collector_paused
 from alphainvest.wording import shown
 from alphainvest_storage import heads, indexes
 from alphainvest_storage.log import Log
-from alphainvest_storage.schema import Event
+from alphainvest_storage.rows import Event, IndexChanges
 
 _TOLERANCE = 1e-9
 """Relative. Another machine's exp and log may differ in the last bits."""
@@ -86,7 +86,7 @@ class _Audit:
         self._stored_tally = snapshot.tally()
         first_rule = setup.decider(Tally()).rule
         self._accounts = Accounts(setup, Tally(), first_rule.initial_state())
-        self._indexes = indexes.IndexChanges()
+        self._indexes = IndexChanges()
         self._open: dict[str, Event] = {}
 
     def safe_cut(self, events: list[Event]) -> int:
@@ -143,14 +143,14 @@ class _Audit:
     def compare_indexes(self) -> None:
         """Check the indexes against the log, with the events that have come meanwhile."""
 
-        def read(log: Log) -> tuple[indexes.IndexChanges, int | None]:
+        def read(log: Log) -> tuple[IndexChanges, int | None]:
             before = heads.last_seq(log)
             stored = indexes.read_indexes(log)
             if heads.last_seq(log) != before:
                 return stored, None
             return stored, before
 
-        unknown: tuple[indexes.IndexChanges, int | None] = (self._indexes, None)
+        unknown: tuple[IndexChanges, int | None] = (self._indexes, None)
         stored, last = self._snapshot.query(read, if_not_stored=unknown)
         if last is None:  # a write came between the reads, so they need not agree
             return

@@ -1,8 +1,8 @@
 """Users' files and queries as clean data frames, and results as files."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from alphainvest.lazy import on_first_use
 from alphainvest.tables.columns import find_column as find_column
 from alphainvest.tables.columns import matching_columns as matching_columns
 from alphainvest.tables.read import read_table
@@ -18,9 +18,5 @@ if TYPE_CHECKING:
 
 __all__ = ["as_in_file", "read_table", "read_tests", "write_table"]
 
-
-def __getattr__(name: str) -> Any:
-    # Users find these beside the other readers, though they belong to the layer above.
-    if name in ("as_in_file", "read_tests"):
-        return getattr(importlib.import_module("alphainvest.inputs.files"), name)
-    raise AttributeError(f"module 'alphainvest.tables' has no attribute '{name}'")
+# Users find these beside the other readers, though they belong to the layer above.
+__getattr__, _ = on_first_use(__name__, {"..inputs.files": "as_in_file read_tests"})

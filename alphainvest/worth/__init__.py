@@ -1,8 +1,8 @@
 """What tests' effects are really worth, once luck is taken out. Nothing here feeds a level."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from alphainvest.lazy import on_first_use
 from alphainvest.worth.records import Total, Traffic, Worth
 
 if TYPE_CHECKING:
@@ -19,9 +19,6 @@ __all__ = [
     "estimate",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # Loaded on first use, so that naming a record costs no pandas.
-    if name not in __all__:
-        raise AttributeError(f"module 'alphainvest.worth' has no attribute '{name}'")
-    return getattr(importlib.import_module("alphainvest.worth.estimates"), name)
+__getattr__, __dir__ = on_first_use(
+    __name__, {".estimates": "COLUMNS COVERAGE FEWEST_TESTS Estimates estimate"}
+)

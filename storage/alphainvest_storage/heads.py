@@ -1,19 +1,14 @@
 """The statements on streams' own rows."""
 
+import importlib
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from alphainvest_storage.log import THE_STREAM, Log, may_hold
-from alphainvest_storage.schema import (
-    Head,
-    events,
-    experiments,
-    open_tests,
-    spellings,
-    streams,
-)
+from alphainvest_storage.rows import Head
+from alphainvest_storage.schema import events, experiments, open_tests, spellings, streams
 from alphainvest_storage.statements import Statement
 
 _stream = streams.c
@@ -108,11 +103,11 @@ def drop_import(connection: sa.Connection, name: str, page: int) -> bool:
     return True
 
 
-def upsert(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+def upsert(connection: sa.Connection, table: sa.Table) -> Any:
     """An insert that can say what to do about a row that is already there."""
-    if connection.dialect.name == "sqlite":
-        return sqlite.insert(table)
-    return postgresql.insert(table)
+    # PostgreSQL's dialect is slow to import, so only the one in use is.
+    dialect = importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
+    return dialect.insert(table)
 
 
 def _head(row: Sequence[object]) -> Head:

@@ -6,7 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from alphainvest_storage.schema import Event, events
+from alphainvest_storage.rows import Event
+from alphainvest_storage.schema import events
 from alphainvest_storage.statements import Statement
 from alphainvest_storage.text import Text
 

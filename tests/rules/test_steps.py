@@ -97,6 +97,7 @@ def test_a_command_that_decides_one_test_loads_no_heavy_library(tmp_path):
         "for call in ('test s a 0.1 -c team=cart', 'start s b', 'finish s b 0.2', 'status s'):\n"
         "    app(call.split(), standalone_mode=False)\n"
         "heavy = ('numba', 'pandas', 'torch', 'scipy.special', 'alembic')\n"
+        "heavy += ('sqlalchemy.dialects.postgresql', 'pydantic')\n"
         "print([name for name in heavy if name in sys.modules])"
     )
     assert python(tmp_path, "-c", script).splitlines()[-1] == "[]"

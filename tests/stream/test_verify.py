@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 import alphainvest as ai
-from alphainvest_storage import log, schema
+from alphainvest_storage import log, rows, schema
 from tests.simulated import CONTEXT, assert_same_decisions, simulated
 
 EVENTS = "alphainvest_events"
@@ -61,7 +61,7 @@ def test_a_forged_decision_is_found_even_with_the_hashes_redone(stream, engine):
         ledger, digest, forged = log.Log(connection, 1), b"", []
         for event in ledger.between(1, 1000):
             event = event._replace(level=event.level * (1.001 if event.seq == 60 else 1))
-            forged.append(event._replace(hash=(digest := schema.chain(digest, event[:-1]))))
+            forged.append(event._replace(hash=(digest := rows.chain(digest, event[:-1]))))
         connection.execute(sa.delete(schema.events))
         ledger.insert(forged)
         connection.execute(sa.update(schema.streams).values(hash=digest))
