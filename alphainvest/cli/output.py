@@ -1,16 +1,21 @@
 """Tables for people, JSON for programs, and progress bars."""
 
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from alphainvest.records import Progress
 from alphainvest.wording import printable
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_GAP = "   "
 
 
 def print_json(value: Any) -> None:
@@ -34,7 +39,25 @@ def print_text(*lines: str) -> None:
 
 
 def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print a table. In a pipe no cell is wrapped or cut."""
+    """Print a table. Cells are wrapped only in a terminal that is too narrow for them."""
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    width = sum(widths) + len(_GAP) * (len(widths) - 1)
+    if sys.stdout.isatty() and width > shutil.get_terminal_size().columns:
+        _print_wrapped(*lines)
+        return
+    names, *body = (_GAP.join(map(set_cell_size, line, widths)).rstrip() for line in lines)
+    if names:
+        click.secho(names, bold=True)
+        print("─" * width)
+    for line in body:
+        print(line)
+
+
+def _print_wrapped(header: list[str], *rows: list[str]) -> None:
+    """Rich's tables are slow to load and to draw, so they are kept for wrapping."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -42,10 +65,10 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
     table = Table(box=box.SIMPLE_HEAD, show_header=any(header), show_edge=False, pad_edge=False)
     for name in header:
-        table.add_column(Text(cell(name)), overflow="fold")
+        table.add_column(Text(name), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(cell(value)) for value in row))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+        table.add_row(*map(Text, row))
+    Console().print(table)
 
 
 def print_frame(frame: "pd.DataFrame") -> None:

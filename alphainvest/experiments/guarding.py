@@ -5,11 +5,9 @@ import pandas as pd
 from alphainvest.ab.results import Results
 from alphainvest.errors import InputError
 from alphainvest.experiments.sources import OWN_CONTEXT
-from alphainvest.inputs.arrange import Reading
 from alphainvest.inputs.guards import Trust, check_trust
 from alphainvest.inputs.names import CONTEXT_PREFIX
 from alphainvest.inputs.sortedness import MIN_DISTINCT
-from alphainvest.inputs.table import check_tests
 from alphainvest.wording import argument
 
 
@@ -22,6 +20,9 @@ def objection(results: Results, trust: Trust) -> InputError | None:
     trusted = check_trust(trust)
     if len(results.estimates.table) < MIN_DISTINCT:
         return None
+    from alphainvest.inputs.arrange import Reading
+    from alphainvest.inputs.table import check_tests
+
     tests = _latest_looks(results)
     if "context" not in trusted:
         context = [name for name in tests.columns if name.startswith(CONTEXT_PREFIX)]

@@ -13,8 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, BinaryIO, Literal
 
-import charset_normalizer
-
 from alphainvest.errors import InputError
 from alphainvest.tables.limits import check_size
 
@@ -87,6 +85,10 @@ class Source:
         with self.open() as file:
             blocks = iter(lambda: file.read(_SAMPLE) + file.readline(), b"")
             accented = next((block for block in blocks if not block.isascii()), b"")
+        if not accented:
+            return unicode
+        import charset_normalizer
+
         matches = charset_normalizer.from_bytes(
             accented,
             cp_isolation=[unicode, "cp1252"],

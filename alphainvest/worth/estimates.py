@@ -1,6 +1,7 @@
 """Each test's expected effect, by empirical Bayes on all the tests."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from scipy.special import ndtri
 from alphainvest.errors import InputError
 from alphainvest.worth.measured import Measured, codes, column, numbers, refuse_negative
 from alphainvest.worth.mixture import Floats, Ints
-from alphainvest.worth.model import Model
+
+if TYPE_CHECKING:
+    from alphainvest.worth.model import Model
 
 FEWEST_TESTS = 30
 """With fewer, the answer would come from our assumptions more than from the tests."""
@@ -37,7 +40,7 @@ class Estimates:
         estimated: Whether each test has an estimate.
     """
 
-    def __init__(self, tests: Measured, model: Model | None) -> None:
+    def __init__(self, tests: Measured, model: "Model | None") -> None:
         self._tests, self._model = tests, model
         self.estimated = tests.usable & (model is not None)
         self.learnt_from = int(tests.usable.sum())
@@ -224,6 +227,8 @@ def estimate(
     )
     if tests.usable.sum() < FEWEST_TESTS:
         return Estimates(tests, None)
+    from alphainvest.worth.model import Model
+
     return Estimates(tests, Model.fit(tests, pd.DataFrame() if context is None else context))
 
 
