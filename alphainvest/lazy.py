@@ -5,6 +5,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+one_job = False
+"""Whether the process ends after one job, so that loading a library has less time to repay."""
+
 
 def on_first_use(
     package: str, homes: Mapping[str, str]

@@ -21,6 +21,7 @@ _COARSE, _FINE = np.linspace(-4.5, 8.25, 18), np.linspace(-4.5, 8.25, 103)
 _SMOOTH_SHAPE = 5
 _BEYOND_NODES = 1e-16
 _BLOCK = 20_000
+_MOST_STEPS, _CLOSE_SCORE = 100, 1e-6
 
 
 def upper_tail(table: Floats, difference: Floats) -> Floats:
@@ -97,18 +98,43 @@ def _beta_variance(a: Floats, b: Floats) -> Floats:
 
 
 def _invert(table: Floats, chance: Floats, nodes: Floats) -> Floats:
-    from scipy.optimize.elementwise import find_root
-
     tail, (wide, narrow) = _melded(table, nodes), _betas(table)
     # The arms' own exact bounds bracket the root: the tail is under `chance` at the low end.
     low, high = (
         special.betaincinv(*wide, share) - special.betainccinv(*narrow, share)
         for share in (chance / 2, np.sqrt(chance))
     )
-    found = find_root(
-        lambda difference, rows, goal: np.log(tail(difference, rows.astype(np.intp)) / goal),
-        (low, high),
-        args=(np.arange(len(chance)), chance),
-        tolerances={"fatol": 1e-5},
-    )
-    return np.asarray(np.where(found.success, found.x, low))
+    goal = special.ndtri(chance)
+
+    def excess(difference: Floats, rows: Indices) -> Floats:
+        """As a normal score, the tail is nearly a straight line in the difference."""
+        below_one = np.minimum(tail(difference, rows), 1 - _BEYOND_NODES)
+        return np.asarray(special.ndtri(below_one) - goal[rows])
+
+    return _false_position(excess, low, high)
+
+
+def _false_position(
+    rising: Callable[[Floats, Indices], Floats], low: Floats, high: Floats
+) -> Floats:
+    """Each row's root between two ends, by the Illinois method; `low` where none is found.
+
+    SciPy's `find_root` does this too, but importing it takes longer than the rest of a small job.
+    """
+    root, rows = low.copy(), np.arange(len(low))
+    kept, latest = low, high
+    at_kept, at_latest = rising(low, rows), rising(high, rows)
+    going = (at_kept < 0) & (at_latest > 0)
+    for _ in range(_MOST_STEPS):
+        if not going.any():
+            break
+        rows, kept, latest = rows[going], kept[going], latest[going]
+        at_kept, at_latest = at_kept[going], at_latest[going]
+        guess = latest - at_latest * (latest - kept) / (at_latest - at_kept)
+        at_guess = rising(guess, rows)
+        crossed = (at_guess < 0) != (at_latest < 0)
+        kept, at_kept = np.where(crossed, [latest, at_latest], [kept, at_kept / 2])
+        latest, at_latest = guess, at_guess
+        going = abs(at_guess) > _CLOSE_SCORE
+        root[rows[~going]] = guess[~going]
+    return root

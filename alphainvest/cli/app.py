@@ -11,6 +11,7 @@ from functools import partial
 
 import click
 
+from alphainvest import lazy
 from alphainvest.cli import flags
 from alphainvest.cli.parsing import Commands
 from alphainvest.errors import AlphaInvestError
@@ -61,6 +62,7 @@ def main() -> None:
     # Importing pandas and numba makes many objects and little garbage: looking for it is wasted.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    lazy.one_job = True
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has ≤ or α
     try:

@@ -13,8 +13,8 @@ import scipy
 from numpy.typing import NDArray
 
 from alphainvest.context.table import Context
+from alphainvest.rules.compiling import compile_lazily
 from alphainvest.rules.events import Floats, Ints
-from alphainvest.rules.steps import compile_lazily
 
 Cells = NDArray[np.int32]
 

@@ -12,8 +12,8 @@ from alphainvest.context.crossing import Crossing
 from alphainvest.context.encoding import Cells, Encoding
 from alphainvest.context.pricing import REACH, SCORES, STEP
 from alphainvest.context.table import Context, Record
+from alphainvest.rules.compiling import compile_lazily
 from alphainvest.rules.events import Floats, Ints
-from alphainvest.rules.steps import compile_lazily
 from alphainvest.rules.terms import LEARNED_TERMS
 
 

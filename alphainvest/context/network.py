@@ -11,9 +11,9 @@ from alphainvest.context.encoding import MISSING, RANGES, Cells, Encoding, Key
 from alphainvest.context.learning import Past, Refit
 from alphainvest.context.shapes import cell_shapes
 from alphainvest.context.table import Context, Record
+from alphainvest.rules.compiling import compile_lazily
 from alphainvest.rules.cwlord import UNWEIGHTED, WEIGHT, CwLord
 from alphainvest.rules.events import Floats, Ints
-from alphainvest.rules.steps import compile_lazily
 
 _FEWEST = 100
 """With fewer tests than this, every weight is 1."""

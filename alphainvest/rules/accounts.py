@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from alphainvest.records import Guarantee
 from alphainvest.rules import tree
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.gamma import OPTIONS, SAFFRON
 from alphainvest.rules.promises import (
@@ -24,7 +25,7 @@ from alphainvest.rules.promises import (
     TOGETHER,
     fdr_or_mfdr,
 )
-from alphainvest.rules.steps import make_loop, rejects, step
+from alphainvest.rules.steps import make_loop, rejects
 from alphainvest.rules.sums import BOOK, EVER, Booked, deposit, due, hold, settle, tick
 
 # A test ticks if LOW < p ≤ HIGH; its level is min(CAP, WIDTH · S).

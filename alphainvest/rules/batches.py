@@ -14,10 +14,10 @@ import numpy as np
 
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
+from alphainvest.rules.compiling import compile_lazily, step
 from alphainvest.rules.events import ABANDON, KINDS, START, Bools, Floats, Ints, Tests, Usage
 from alphainvest.rules.gamma import OPTIONS, SAFFRON, Scheduled, share
 from alphainvest.rules.promises import INDEPENDENT
-from alphainvest.rules.steps import compile_lazily, step
 
 _ALPHA, _FORM, _LAMBDA = range(3)
 _PRDS, _BH, _STOREY = range(3)

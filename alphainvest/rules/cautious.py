@@ -6,12 +6,13 @@ from typing import ClassVar
 
 from alphainvest.records import ErrorBound, Guarantee
 from alphainvest.rules import contextual
+from alphainvest.rules.compiling import step
 from alphainvest.rules.contextual import Learning
 from alphainvest.rules.events import Floats, Usage
 from alphainvest.rules.facts import StreamFacts
 from alphainvest.rules.pacing import Pace
 from alphainvest.rules.promises import CONDITIONAL
-from alphainvest.rules.steps import Loop, make_loop, rejects, step
+from alphainvest.rules.steps import Loop, make_loop, rejects
 from alphainvest.rules.terms import (
     DISCOVERIES,
     HIGH,

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from alphainvest.rules.compiling import compile_lazily, step
 from alphainvest.rules.events import Bools, Floats, Ints
-from alphainvest.rules.steps import compile_lazily, step
 from alphainvest.rules.terms import CAP, CHANCE, HIGH, LOW, REWARD, SHARED
 
 _COIN_DOMAIN = 0x5A17_C0DE_9B3D_71E5

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from alphainvest import lazy
 from alphainvest.forks import postponed
 
 Step = Callable[..., Any]
@@ -21,6 +22,8 @@ F = TypeVar("F", bound=Step)
 
 INTERPRETED_WORK = 2000
 """How much a function does in Python before it is compiled, in events or work of that size."""
+_ONE_JOB_FACTOR = 5
+"""A process that ends after one job does this much more, in the time that numba would load."""
 _LEAST_WORK = 50
 """What any call counts for, so that a long run of small calls is compiled too."""
 
@@ -69,9 +72,10 @@ def compile_lazily(function: F, *steps: Step, work: Callable[..., int] | None = 
 
     def call(*arguments: Any) -> Any:
         nonlocal done
-        if work is not None and done < INTERPRETED_WORK:
+        patience = INTERPRETED_WORK * (_ONE_JOB_FACTOR if lazy.one_job else 1)
+        if work is not None and done < patience:
             done += max(work(*arguments), _LEAST_WORK)
-            if done <= INTERPRETED_WORK:
+            if done <= patience:
                 with np.errstate(all="ignore"):
                     return function(*arguments)
         try:

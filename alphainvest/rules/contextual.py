@@ -11,9 +11,10 @@ from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
 from alphainvest.rules import coins, pacing, version_1
 from alphainvest.rules.base import Rule
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Bools, Floats, Ints, Usage
 from alphainvest.rules.pacing import ALPHA, CROWDING, HEAD_START, HIGHEST, SEED, Pace
-from alphainvest.rules.steps import Loop, make_loop, rejects, step
+from alphainvest.rules.steps import Loop, make_loop, rejects
 from alphainvest.rules.terms import (
     AFTER_DEPENDENT,
     CAP,

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from alphainvest.records import Guarantee
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Usage
 from alphainvest.rules.gamma import OPTIONS
 from alphainvest.rules.promises import CONDITIONAL
-from alphainvest.rules.steps import keep_stake, make_loop, rejects, step
+from alphainvest.rules.steps import keep_stake, make_loop, rejects
 from alphainvest.rules.sums import BOOK, Booked, deposit, due, tick
 
 WEIGHT, UNWEIGHTED = range(2)

@@ -8,10 +8,11 @@ import numpy as np
 
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Tests, Usage
 from alphainvest.rules.gamma import OPTIONS, share
 from alphainvest.rules.promises import ADAPTIVE, CONDITIONAL, INDEPENDENT, TOGETHER
-from alphainvest.rules.steps import keep_stake, make_loop, rejects, step
+from alphainvest.rules.steps import keep_stake, make_loop, rejects
 from alphainvest.rules.sums import BOOK, Booked, deposit, due, tick
 
 _ALPHA, _DECAY, _FIRST_WEALTH = range(3)

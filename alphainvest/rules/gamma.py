@@ -13,10 +13,11 @@ import numpy as np
 
 from alphainvest.errors import InputError, LimitError
 from alphainvest.rules.base import Rule
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.exponentials import LORD_WEIGHTS, RATES, SAFFRON_WEIGHTS
 from alphainvest.rules.facts import StreamFacts
-from alphainvest.rules.steps import Loop, step
+from alphainvest.rules.steps import Loop
 
 OPTIONS = 8
 SHAPE, SCALE, FIRST, DECAY, TABLE = range(5)

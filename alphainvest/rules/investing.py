@@ -9,6 +9,7 @@ import numpy as np
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
 from alphainvest.rules.base import Rule
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Ints, Tests, Usage
 from alphainvest.rules.gamma import (
     DEPENDENT_LORD,
@@ -20,7 +21,7 @@ from alphainvest.rules.gamma import (
     share,
 )
 from alphainvest.rules.promises import ANY, CONDITIONAL, TOGETHER
-from alphainvest.rules.steps import keep_stake, make_loop, rejects, step
+from alphainvest.rules.steps import keep_stake, make_loop, rejects
 
 _REWARD, _RESTARTS = range(2)
 # LAST is the number of tests that had started at the latest discovery, and BASE the wealth then.

@@ -14,10 +14,11 @@ import numpy as np
 
 from alphainvest.records import Guarantee
 from alphainvest.rules.calibration import Calibrated
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Usage
 from alphainvest.rules.gamma import OPTIONS, Scheduled, share
 from alphainvest.rules.promises import ANY, CONDITIONAL, POSITIVE
-from alphainvest.rules.steps import make_loop, rejects, step
+from alphainvest.rules.steps import make_loop, rejects
 
 _ALPHA, _FORM = range(2)
 _PLUS_ONE, _PLUS_ONE_IF_ALONE, _MAX, _HARMONIC = range(4)

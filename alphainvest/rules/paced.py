@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from alphainvest.rules import pacing, version_1
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats
 from alphainvest.rules.pacing import HEAD_START, HIGHEST, WINDOW_HIGH, WINDOW_LOW, Pace
-from alphainvest.rules.steps import Loop, make_loop, rejects, step
+from alphainvest.rules.steps import Loop, make_loop, rejects
 from alphainvest.rules.terms import NO_REFUND, SHARED_TERMS
 from alphainvest.rules.wealth import Account
 

@@ -7,8 +7,8 @@ the learner sees, and the FDR proof needs those to be the same whatever was disc
 import math
 from typing import NamedTuple
 
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats
-from alphainvest.rules.steps import step
 from alphainvest.rules.terms import (
     DEPENDENT,
     DISCOVERIES,

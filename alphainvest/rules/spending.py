@@ -8,10 +8,11 @@ import numpy as np
 
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Usage
 from alphainvest.rules.gamma import OPTIONS, SAFFRON, Scheduled, share
 from alphainvest.rules.promises import ANY, CONDITIONAL, CONVEX, INDEPENDENT, TOGETHER
-from alphainvest.rules.steps import keep_stake, make_loop, step
+from alphainvest.rules.steps import keep_stake, make_loop
 
 # A test keeps its stake, and uses up a term of γ, if LOW < p ≤ HIGH.
 _ALPHA, _FORM, _LOW, _HIGH = range(4)

@@ -10,23 +10,12 @@ The steps are plain functions on the rule's constants and state:
 from collections.abc import Callable
 from typing import Any
 
-from alphainvest.rules.compiling import INTERPRETED_WORK, Step, compile_lazily, step, vector_step
+from alphainvest.rules.compiling import Step, compile_lazily, step
 from alphainvest.rules.events import ABANDON, FINISH, KINDS, START, TEST, Bools, Floats, Ints, Tests
-
-__all__ = [
-    "Loop",
-    "Step",
-    "compile_lazily",
-    "keep_stake",
-    "make_loop",
-    "rejects",
-    "step",
-    "vector_step",
-]
 
 Loop = Callable[[Floats, Floats, Ints, Tests, Floats], None]
 
-_FEW_EVENTS = 50
+_FEW_EVENTS, _GLANCE = 50, 10_000
 
 
 @step
@@ -81,6 +70,6 @@ def make_loop(start: Step, finish: Step, abandon: Step, compiled: bool = True) -
 
 def _work(constants: Floats, state: Floats, events: Ints, *_: Any) -> int:
     """The size of a run. Where tests overlap, some rules do much more for each event."""
-    if _FEW_EVENTS < len(events) <= INTERPRETED_WORK and (events % KINDS != TEST).any():
+    if len(events) > _FEW_EVENTS and (events[:_GLANCE] % KINDS != TEST).any():
         return 4 * len(events)
     return len(events)

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Ints, Tests
 from alphainvest.rules.exponentials import RATES, TERMS
 from alphainvest.rules.gamma import (
@@ -35,7 +36,6 @@ from alphainvest.rules.gamma import (
     share,
 )
 from alphainvest.rules.lanes import sum_of_products
-from alphainvest.rules.steps import step
 
 BOOK = 4
 """A rule's own numbers come before this index of its state, wealth first."""

@@ -8,10 +8,11 @@ import numpy as np
 
 from alphainvest.errors import InputError
 from alphainvest.records import Guarantee
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats, Usage
 from alphainvest.rules.gamma import OPTIONS, share
 from alphainvest.rules.promises import CONDITIONAL, TOGETHER
-from alphainvest.rules.steps import keep_stake, make_loop, rejects, step
+from alphainvest.rules.steps import keep_stake, make_loop, rejects
 from alphainvest.rules.sums import BOOK, Booked, deposit, due, tick
 
 _EARLY, _LATE, _R, _ETA, _RHO = range(5)

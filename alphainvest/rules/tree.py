@@ -12,11 +12,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from alphainvest.rules.compiling import compile_lazily, step
 from alphainvest.rules.events import FINISH, Floats, Ints
 from alphainvest.rules.exponentials import TERMS
 from alphainvest.rules.gamma import FIRST, TABLE, share
 from alphainvest.rules.lanes import sum_of_products
-from alphainvest.rules.steps import compile_lazily, step
 from alphainvest.rules.sums import (
     BOOK,
     COUNT,

@@ -11,10 +11,10 @@ import numpy as np
 
 from alphainvest.records import Guarantee
 from alphainvest.rules.calibration import Calibrated
+from alphainvest.rules.compiling import compile_lazily, step
 from alphainvest.rules.events import ABANDON, KINDS, START, Floats, Ints, Tests, Usage
 from alphainvest.rules.gamma import OPTIONS, Scheduled, share
 from alphainvest.rules.promises import ADAPTIVE, POSITIVE
-from alphainvest.rules.steps import compile_lazily, step
 
 
 @compile_lazily

@@ -3,6 +3,7 @@
 import math
 
 from alphainvest.rules import coins
+from alphainvest.rules.compiling import step
 from alphainvest.rules.events import Floats
 from alphainvest.rules.pacing import (
     ALPHA,
@@ -13,7 +14,7 @@ from alphainvest.rules.pacing import (
     WINDOW_LOW,
     solve_stake,
 )
-from alphainvest.rules.steps import keep_stake, make_loop, rejects, step
+from alphainvest.rules.steps import keep_stake, make_loop, rejects
 from alphainvest.rules.terms import (
     CAP,
     CHANCE,

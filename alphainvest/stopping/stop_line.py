@@ -10,7 +10,7 @@ import math
 import numpy as np
 from scipy import special
 
-from alphainvest.rules.steps import compile_lazily, step, vector_step
+from alphainvest.rules.compiling import compile_lazily, step, vector_step
 from alphainvest.stopping import layout
 from alphainvest.stopping.layout import Floats
 from alphainvest.stopping.plan import EARLIEST, OVERTIME_WORTH, Plan

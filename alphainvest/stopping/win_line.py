@@ -15,7 +15,7 @@ import math
 
 import numpy as np
 
-from alphainvest.rules.steps import compile_lazily, step, vector_step
+from alphainvest.rules.compiling import compile_lazily, step, vector_step
 from alphainvest.stopping import layout
 from alphainvest.stopping.layout import HIGH, LOW, MODELS, NODES, SPENT, SURVIVAL, Floats
 

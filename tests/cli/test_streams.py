@@ -105,7 +105,7 @@ def test_users_text_cannot_style_or_drive_the_terminal(cli):
 )
 def test_a_command_imports_only_what_it_needs(tmp_path, arguments, unwanted):
     (tmp_path / "tests.csv").write_text("id,p_value\na,0.5\n")
-    (tmp_path / "arms.csv").write_text("arm,users,orders\nA,9000,400\nB,9000,560\n")
+    (tmp_path / "arms.csv").write_text("arm,users,orders\nA,900,4\nB,900,26\n")
     command = [sys.executable, "-X", "importtime", "-m", "alphainvest", *arguments]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}

@@ -8,11 +8,11 @@ import pytest
 
 import alphainvest as ai
 from alphainvest.rules import compiling
-from alphainvest.rules.steps import compile_lazily
+from alphainvest.rules.compiling import compile_lazily
 from tests.simulated import CONTEXT, simulated
 
 OUTER = """
-from alphainvest.rules.steps import compile_lazily
+from alphainvest.rules.compiling import compile_lazily
 from inner import number
 
 @compile_lazily
@@ -21,7 +21,7 @@ def outer():
 
 print(outer())
 """
-INNER = "from alphainvest.rules.steps import step\n@step\ndef number():\n    return {}\n"
+INNER = "from alphainvest.rules.compiling import step\n@step\ndef number():\n    return {}\n"
 
 
 def python(folder, *arguments):
