@@ -7,6 +7,7 @@ from itertools import islice, zip_longest
 from alphainvest.errors import InputError
 from alphainvest.tables.cells import Cells, label, to_column
 from alphainvest.tables.limits import check_shape
+from alphainvest.tables.values import MISSING_WORDS
 from alphainvest.wording import argument
 
 HEAD_ROWS = 100
@@ -57,7 +58,16 @@ def find_header(head: Sequence[Sequence[object]], given: int | None = None) -> i
 
     # With no numbers to show where the data begins, the first row that is full enough is taken.
     over_half_full = [at for at in words if 2 * len(rows[at]) > widest]
-    return min(over_half_full + _fullest(rows, words))
+    first = min(over_half_full + _fullest(rows, words))
+    above_names = (at for at in range(first) if _is_above_row_names(head[at], head[at + 1], widest))
+    return next(above_names, first)
+
+
+def _is_above_row_names(row: Sequence[object], below: Sequence[object], width: int) -> bool:
+    """Whether a row is a header as pandas and R write it, with nothing above the rows' names."""
+    blanks = len(row) - len(filled(row))
+    is_wide = len(row) >= width and 0 < blanks < len(row)
+    return is_wide and not filled(row[:blanks]) and len(filled(below[:blanks])) == blanks
 
 
 def _above_data(rows: list[list[str]], words: list[int]) -> int:
@@ -71,10 +81,14 @@ def _above_data(rows: list[list[str]], words: list[int]) -> int:
 
 
 def _fullest(rows: list[list[str]], places: list[int]) -> list[int]:
-    """Those of the places whose rows have the most different cells."""
-    counts = {at: len(set(rows[at])) for at in places}
+    """Those of the places whose rows have the most different cells that could be headings."""
+    counts = {at: len(set(filter(_may_be_heading, rows[at]))) for at in places}
     most = max(counts.values())
     return [at for at in places if counts[at] == most]
+
+
+def _may_be_heading(cell: str) -> bool:
+    return cell.lower() not in MISSING_WORDS
 
 
 def _is_note(row: list[str]) -> bool:

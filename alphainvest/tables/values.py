@@ -40,7 +40,7 @@ MISSING = pa.array(
 )
 """What stands for no value among numbers or dates. Among labels only an empty cell does."""
 
-_MISSING = frozenset(MISSING.to_pylist())
+MISSING_WORDS = frozenset(MISSING.to_pylist())
 _GLANCE = 4
 _SAMPLE = 1000
 _CODE = r"^(0\d+|\d{16,})$"  # Digits that a number would not keep: a leading zero, or too many.
@@ -123,7 +123,9 @@ def _fits(plain: Column, mark: str) -> Column:
 
 def _may_fit(cells: list[str | None], mark: str) -> bool:
     """A glance that spares most columns the work of a full reading."""
-    words = (cell for cell in cells if cell and cell.isascii() and cell.lower() not in _MISSING)
+    words = (
+        cell for cell in cells if cell and cell.isascii() and cell.lower() not in MISSING_WORDS
+    )
     return all(_COMPILED[mark].match(word) for word in words)
 
 
@@ -220,7 +222,7 @@ def _holds_codes(text: Column) -> bool:
 def to_booleans(text: Column) -> Column | None:
     """Booleans, if every cell is true or false in any letter case."""
     glance = {cell.lower() for cell in text.slice(0, _GLANCE).to_pylist() if cell}
-    if glance - _MISSING - {"true", "false"}:
+    if glance - MISSING_WORDS - {"true", "false"}:
         return None
     lower = without_missing(pc.utf8_lower(text))
     allowed = pa.array(["true", "false", None], text.type)

@@ -1,5 +1,6 @@
 import gzip
 import io
+import itertools
 import json
 import zipfile
 from datetime import date, datetime
@@ -206,3 +207,29 @@ def test_input_past_a_limit_is_refused(save, workbook, monkeypatch):
             read_table(save(content))
     with pytest.raises(LimitError, match="stray cells"):
         read_table(workbook(far=[["p"], *[[]] * 9000, {16_000: 1}]))
+
+
+COLUMN_KINDS = {
+    "labels": ["x", "y", "z"],
+    "numbers": [0.5, 0.25, 2.0],
+    "late numbers": ["n/a", 0.25, 2.0],
+    "late labels": [None, "y", "z"],
+}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_a_header_with_nothing_above_the_rows_names_is_found(tmp_path, suffix, width):
+    for kinds in itertools.product(COLUMN_KINDS, repeat=width):
+        columns = {f"column{at}": COLUMN_KINDS[kind] for at, kind in enumerate(kinds)}
+        frame = pd.DataFrame(columns, index=["g0", "g1", "g2"])
+        save = frame.to_csv if suffix == "csv" else frame.to_excel
+        save(path := tmp_path / f"facts.{suffix}")
+        found = read_table(path)
+        assert list(found.columns[1:]) == list(columns), kinds
+        assert found.iloc[:, 0].tolist() == ["g0", "g1", "g2"], kinds
+
+
+def test_a_header_with_nothing_above_two_levels_of_names_is_found():
+    found = read_table(io.BytesIO(b",,chromosome\ng0,a,X\ng1,b,Y\n"))
+    assert found["chromosome"].tolist() == ["X", "Y"]
