@@ -14,6 +14,7 @@ from alphainvest.errors import InputError
 from alphainvest.records import Evidence, Interval
 
 _SIGNS = {"two-sided": 0.0, "greater": 1.0, "less": -1.0}
+_ALTERNATIVES = {sign: name for name, sign in _SIGNS.items()}
 _NULLS = {0.0: "is", 1.0: "is at most", -1.0: "is at least"}
 
 
@@ -157,6 +158,10 @@ class Batch:
             np.where(rejected & ~above, np.minimum(high, under), np.maximum(high, self.null)),
         )
 
+    def alternative(self, row: int) -> str:
+        """One test's alternative, in the words that `sign_of` takes."""
+        return _ALTERNATIVES[self.sign[row]]
+
     def evidence(self, row: int, **facts: Any) -> Evidence:
         """One test. `facts` are further fields of Evidence."""
         null = float(self.null[row])
@@ -170,7 +175,7 @@ class Batch:
             std_error=optional(self.contrasts.std_error[row]),
             e_value=None if self.e_value is None else float(self.e_value[row]),
             null_value=null,
-            alternative=("two-sided", "greater", "less")[int(self.sign[row])],
+            alternative=self.alternative(row),
             bounds=partial(self._interval, row),
             tails=None if self.progress is None else partial(self._tails, row),
             **facts,

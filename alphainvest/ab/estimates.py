@@ -23,6 +23,7 @@ from alphainvest.ab.totals import (
     has_text,
     members,
     take,
+    without_skewness,
 )
 from alphainvest.wording import argument
 
@@ -101,9 +102,7 @@ def estimate(
 ) -> Estimates:
     """Run the tests. With `released`, with no skewness, exact ranks or check of covariates."""
     arms, tests, times = study.arms, study.tests, study.times
-    totals = arms.totals
-    if released:
-        totals = totals | {"skewness": np.full(len(arms.row), np.nan)}
+    totals = without_skewness(arms.totals) if released else arms.totals
     hypotheses = _hypotheses(study, settings, lower_is_better)
     found = _against_control(study, totals, hypotheses, settings.plain, exact=not released)
     if tests.across.any():
@@ -127,7 +126,7 @@ def estimate(
         "planned_size": study.plan[tests.head],
         "ended": ended,
         **sizes,
-        **result_columns(found.contrasts),
+        **_result_columns(found.contrasts),
         "p_greater": found.p_greater,
         "p_less": found.p_less,
         "p_value": found.p_value,
@@ -151,7 +150,7 @@ def estimate(
     )
 
 
-def result_columns(contrasts: Contrasts) -> dict[str, Any]:
+def _result_columns(contrasts: Contrasts) -> dict[str, Any]:
     """The columns that describe each effect."""
     return {
         "baseline": contrasts.baseline,

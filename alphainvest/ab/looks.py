@@ -7,11 +7,14 @@ from alphainvest.ab.totals import Totals, finite
 from alphainvest.errors import InputError
 from alphainvest.records import Evidence, Look
 
+SMALLEST_PLAN = 4
+"""Two units in each arm."""
+
 
 def planned(size: Any) -> float:
     """A planned size, checked."""
     plan = finite(size, "planned_size")
-    if plan < 4:
+    if plan < SMALLEST_PLAN:
         raise InputError(f"planned_size is {plan:g}; it counts the units of both arms together")
     return plan
 
@@ -24,7 +27,7 @@ def look_of(pair: Totals, plan: float, final: bool, batch: Batch, row: int, plai
     }
     design: dict[str, Any] = {
         "planned_size": plan,
-        "alternative": ("two-sided", "greater", "less")[int(batch.sign[row])],
+        "alternative": batch.alternative(row),
         "margin": float(batch.null[row]),
         "ratio": "denominator_mean" in totals["control"],
         "cuped": "covariate_mean" in totals["control"],

@@ -148,7 +148,7 @@ class Results:
         if value["arm"] == ANY:
             return replace(found, null=omnibus.NULL)
         effect, relative = optional(value["effect"]), optional(value["relative_effect"])
-        sides = ("two-sided", "greater", "less")[int(self.batch.sign[row])]
+        sides = self.batch.alternative(row)
         found = replace(found, null_value=float(self.batch.null[row]), alternative=sides)
         return replace(found, effect=effect, relative_effect=relative)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from alphainvest.ab.batch import Batch
 from alphainvest.ab.columns import Sheet
 from alphainvest.ab.layouts import Arms
+from alphainvest.ab.looks import SMALLEST_PLAN
 from alphainvest.ab.totals import Floats, Indices, Mask, numbered
 from alphainvest.errors import InputError
 from alphainvest.tables.rows import place
@@ -45,8 +46,6 @@ class Looks:
     plan: Floats
     at_plan: Mask
     final: Mask
-    shrunk: Indices
-    guessed: bool
 
 
 def read_times(sheet: Sheet, arms: Arms, looks: bool, units: bool, day_first: bool | None) -> Times:
@@ -112,10 +111,9 @@ def select_looks(test: Indices, size: Floats, plan: Floats, ended: Mask) -> Look
     test, size, plan = test[kept], size[kept], plan[first_look][kept]
     last = np.diff(test, append=-1) != 0
     at_plan = last & (np.isnan(plan) | (size >= plan))
-    guessed = bool((np.isnan(plan) & ~ended[kept]).any())
-    plan = np.where(np.isnan(plan), np.maximum(size[last], 4)[test], plan)
+    plan = np.where(np.isnan(plan), np.maximum(size[last], SMALLEST_PLAN)[test], plan)
     final = at_plan | (last & ended[kept])
-    return Looks(kept, test, plan, at_plan, final, np.flatnonzero(shrunk & ~past), guessed)
+    return Looks(kept, test, plan, at_plan, final)
 
 
 def jumps(batch: Batch, looks: Looks) -> Mask:

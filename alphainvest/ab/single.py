@@ -18,7 +18,7 @@ from alphainvest.ab.batch import Batch, compare, sign_of
 from alphainvest.ab.contrasts import Contrasts
 from alphainvest.ab.looks import look_of, planned, too_early
 from alphainvest.ab.splits import Split, read_split
-from alphainvest.ab.totals import Floats, Totals, finite
+from alphainvest.ab.totals import Floats, Totals, finite, without_skewness
 from alphainvest.errors import InputError
 from alphainvest.records import Evidence
 from alphainvest.wording import listed
@@ -311,7 +311,7 @@ def _look(
     facts = question.facts(totals, None if problem in adjust.EARLY else problem)
     facts |= {"context": {"planned_size": plan}, "look": look}
     if not released:
-        unskewed = totals | {"skewness": np.full(2, np.nan)}
+        unskewed = without_skewness(totals)
         facts["as_released"] = partial(_look, unskewed, plan, final, question, released=True)
     return too_early(problem, facts) if problem else batch.evidence(0, **facts)
 
@@ -371,7 +371,7 @@ def _fixed(totals: Totals, question: _Question) -> Evidence:
         return Evidence(1.0, **facts)
 
     def unskewed() -> Contrasts:
-        return compare(totals | {"skewness": np.full(2, np.nan)}, question.null, question.plain)[0]
+        return compare(without_skewness(totals), question.null, question.plain)[0]
 
     return _with_released(found, unskewed, question, facts)
 

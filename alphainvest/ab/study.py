@@ -10,7 +10,7 @@ import pandas as pd
 from alphainvest.ab import checks, series
 from alphainvest.ab.columns import Sheet
 from alphainvest.ab.layouts import Arms
-from alphainvest.ab.looks import planned
+from alphainvest.ab.looks import SMALLEST_PLAN, planned
 from alphainvest.ab.pairing import Pairing, pair, planned_weights
 from alphainvest.ab.schedule import Times, read_times
 from alphainvest.ab.splits import TableSplit
@@ -19,8 +19,6 @@ from alphainvest.errors import InputError
 from alphainvest.tables.rows import place
 from alphainvest.tables.times import parse_times
 from alphainvest.wording import argument
-
-_SMALLEST_PLAN = 4
 
 
 @dataclass(frozen=True)
@@ -171,7 +169,7 @@ def _read_plans(sheet: Sheet, arms: Arms, planned_size: float | None) -> Floats:
         return np.full(len(arms.row), np.nan)
     plan = sheet.numbers(column)[arms.row]
     arms.refuse(
-        (plan < _SMALLEST_PLAN) | np.isinf(plan),
+        (plan < SMALLEST_PLAN) | np.isinf(plan),
         lambda at: (
             f"{arms.place(at)}: {column} is {plan[at]:g}; "
             "it must count the units of both arms together"

@@ -90,6 +90,11 @@ def take(totals: Totals, rows: Indices | Mask) -> Totals:
     return {name: values[rows] for name, values in totals.items()}
 
 
+def without_skewness(totals: Totals) -> Totals:
+    """The totals as release 0.1 knew them."""
+    return totals | {"skewness": np.full(len(totals["count"]), np.nan)}
+
+
 def stack(parts: list[Totals]) -> Totals:
     """Several sets of arms as one. A field that a set lacks is NaN there."""
 

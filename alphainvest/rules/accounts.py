@@ -156,6 +156,16 @@ class _Accounts(Booked):
         return fdr_or_mfdr(usage)
 
 
+class _Discarding(_Accounts):
+    """A rule that pays nothing for large p-values, which needs conservative nulls."""
+
+    def promise(self, usage: Usage) -> Guarantee:
+        return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
+
+    def bound_assumptions(self) -> tuple[str, ...]:
+        return *super().bound_assumptions(), CONSERVATIVE
+
+
 @dataclass(frozen=True, kw_only=True)
 class LordPlusPlus(_Accounts):
     """Every test ticks, and its level is S. FDR ≤ α for independent p-values.
@@ -173,7 +183,7 @@ class LordPlusPlus(_Accounts):
 
 
 @dataclass(frozen=True, kw_only=True)
-class LordDiscard(_Accounts):
+class LordDiscard(_Discarding):
     """A test ticks if p ≤ τ; the level is min(τ, S), and the reward τα.
 
     FDR ≤ α for independent, uniformly conservative nulls.
@@ -193,12 +203,6 @@ class LordDiscard(_Accounts):
 
     def options(self) -> Sequence[float]:
         return self.tau * self.alpha, _BY_START, -1, self.tau, 1, self.tau
-
-    def promise(self, usage: Usage) -> Guarantee:
-        return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
-
-    def bound_assumptions(self) -> tuple[str, ...]:
-        return *super().bound_assumptions(), CONSERVATIVE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,7 +228,7 @@ class Saffron(_Accounts):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Addis(_Accounts):
+class Addis(_Discarding):
     """A test ticks if λ < p ≤ τ; the level is min(λ, (τ − λ)·S).
 
     A test ticks every account that opened before its finish. FDR ≤ α for independent, uniformly
@@ -249,12 +253,6 @@ class Addis(_Accounts):
     def options(self) -> Sequence[float]:
         low, high = self.lambda_, self.tau
         return self.alpha, _BY_FINISH, low, high, high - low, low
-
-    def promise(self, usage: Usage) -> Guarantee:
-        return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
-
-    def bound_assumptions(self) -> tuple[str, ...]:
-        return *super().bound_assumptions(), CONSERVATIVE
 
 
 @dataclass(frozen=True, kw_only=True)
