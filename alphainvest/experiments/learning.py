@@ -7,7 +7,6 @@ again to verify a stream or to go on with a test.
 
 import hashlib
 import math
-import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -22,6 +21,7 @@ from alphainvest.errors import InputError
 from alphainvest.experiments.readings import Reading, Series
 from alphainvest.experiments.sources import Scheduled, of_results
 from alphainvest.stopping import Plan
+from alphainvest.stream.awaitable import off_the_event_loop
 from alphainvest.stream.events import EXPERIMENT_MODEL, load, note_step
 from alphainvest.stream.models import FitNeeded
 from alphainvest.stream.pending import PendingWrite
@@ -30,8 +30,6 @@ from alphainvest.wording import shown
 
 _SIZES = ("planned_size", "units")
 """Context keys that the model takes as the test's size, in order of preference."""
-_NO_SUCH_MODEL = sys.maxsize
-"""Asking for this model sends a write outside the stream's lock, where it may take its time."""
 _SURE = 1e-30
 
 
@@ -65,7 +63,7 @@ class Learner:
             self._note = _Note(**load(event.detail))
         self._model = OutcomeModel.load(self._note.model)
 
-    def is_due(self, unsent: int = 0) -> bool:
+    def is_due(self, unsent: int) -> bool:
         """Whether to fit, counting `unsent` endings that the write is about to get.
 
         A rule that does not learn gets no learner here either, unless it was given a history.
@@ -103,12 +101,12 @@ class Learner:
     def _fit(self, history: Sequence[Outcome], data: bytes | None) -> None:
         pending = self._pending
         if not pending.may_fit:
-            raise FitNeeded(_NO_SUCH_MODEL)
+            raise FitNeeded
         last = pending.tally.tests
         events = pending.snapshot.at_positions([*range(max(last - SAMPLE, 0) + 1, last + 1)])
         tests = sorted(by_test(events).values(), key=lambda test: test.opening.seq)
         own = [outcome for outcome in map(_of_stored, tests) if outcome is not None]
-        self._model = OutcomeModel.fit([*history, *own])
+        self._model = off_the_event_loop(lambda: OutcomeModel.fit([*history, *own]))
         self._note = replace(self._note, model=self._model.store(), ended=self._ended())
         pending.add_note(
             EXPERIMENT_MODEL, pending.tally.experiment_models, asdict(self._note), data

@@ -16,7 +16,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import sqlalchemy as sa
 
@@ -47,6 +47,14 @@ Work = Callable[[PendingWrite], T]
 """Adds to a pending write, and returns the caller's answer. It may be run more than once."""
 
 _UNLOCKED_ATTEMPTS = 2
+
+
+class _Committed(NamedTuple):
+    """A write that is over, the work's answer, and the stream's row after it."""
+
+    pending: PendingWrite
+    answer: Any
+    head: Head
 
 
 @dataclass
@@ -170,6 +178,7 @@ class Ledger:
     def store_unsent(self) -> None:
         """Do now what `keep_unsent` asked for, if that still stands."""
         if _unsent.get(id(self._memory)) is self:
+            self.forget_unsent()
             self.create()
 
     def begin(self, may_fit: bool = False) -> PendingWrite:
@@ -191,19 +200,19 @@ class Ledger:
             quick: Whether the work is short enough to be done under the stream's lock.
             new_test: The only test that the work reads, if that is probably not stored yet.
         """
-        self.forget_unsent()
+        answer: T
         if self.database.joined:
             self.refit()  # now, as from the first write on the caller holds the lock
-            _, answer = self._commit(work, quick)
+            answer = self._commit(work, quick).answer
             return answer
-        committed = self._commit_as_sole_writer(work, new_test)
-        pending, answer = committed or self._commit(work, quick)
+        committed = self._commit_as_sole_writer(work, new_test) or self._commit(work, quick)
+        pending, answer, head = committed
         memory = self._memory
         memory.alone = pending.snapshot.head == memory.head
         memory.setup = pending.setup
         memory.new = None
         memory.rule = pending.rule
-        memory.head = pending.head()
+        memory.head = head
         if _completes_a_model(pending):
             # If the model cannot be stored now, the first test that needs it tries again.
             with contextlib.suppress(StorageError):
@@ -238,7 +247,7 @@ class Ledger:
             self._commit_locked(store_if_first, may_fit=False)
             return True
 
-    def _commit(self, work: Work[T], quick: bool) -> tuple[PendingWrite, T]:
+    def _commit(self, work: Work[object], quick: bool) -> _Committed:
         """Try under the lock if the work is quick, then with no lock, and last under the lock.
 
         Quick work never fits a model under the lock: it lets go, fits, and starts again.
@@ -247,7 +256,7 @@ class Ledger:
             try:
                 return self._commit_locked(work, may_fit=False)
             except FitNeeded as missing:
-                quick = self.refit(missing.number)
+                quick = missing.number is not None and self.refit(missing.number)
         for _ in range(_UNLOCKED_ATTEMPTS):
             pending = self.begin(may_fit=True)
             try:
@@ -256,49 +265,50 @@ class Ledger:
                 if self._find_head() in (None, pending.snapshot.head):
                     raise
                 continue  # it may have read an index that was newer than its snapshot
-            if not pending.snapshot.added or self._commit_if_unmoved(pending):
-                return pending, answer
+            if not pending.snapshot.added:
+                return _Committed(pending, answer, pending.snapshot.head)
+            if head := self._commit_if_unmoved(pending):
+                return _Committed(pending, answer, head)
         return self._commit_locked(work, may_fit=True)
 
-    def _commit_locked(self, work: Work[T], may_fit: bool) -> tuple[PendingWrite, T]:
+    def _commit_locked(self, work: Work[object], may_fit: bool) -> _Committed:
         """Do the work and store it in one transaction, while other writers wait."""
 
-        def transaction(connection: sa.Connection) -> tuple[PendingWrite, T]:
-            head = heads.find_head(connection, self.name, lock=True)
-            log = Log(connection, head.id if head else 0)
-            pending = self._pending(head, lambda query: query(log), may_fit)
+        def transaction(connection: sa.Connection) -> _Committed:
+            old = heads.find_head(connection, self.name, lock=True)
+            log = Log(connection, old.id if old else 0)
+            pending = self._pending(old, lambda query: query(log), may_fit)
             answer = work(pending)
-            if pending.snapshot.added and not _store(connection, pending):
+            head = _store(connection, pending) if pending.snapshot.added else old
+            if head is None:
                 raise StorageError("the stream moved while it was locked; nothing was stored")
-            return pending, answer
+            return _Committed(pending, answer, head)
 
         return self.database.write(transaction)
 
-    def _commit_if_unmoved(self, pending: PendingWrite, new_test: str | None = None) -> bool:
-        """Store what was worked out with no lock. False if another writer came first."""
+    def _commit_if_unmoved(self, pending: PendingWrite, new_test: str | None = None) -> Head | None:
+        """Store what was worked out with no lock. None if another writer came first."""
         if not pending.snapshot.is_stored:
             self.database.prepare(create=True)
         return self.database.write(lambda connection: _store(connection, pending, new_test))
 
-    def _commit_as_sole_writer(
-        self, work: Work[T], new_test: str | None
-    ) -> tuple[PendingWrite, T] | None:
+    def _commit_as_sole_writer(self, work: Work[object], new_test: str | None) -> _Committed | None:
         """A sole writer's new test needs no reads: its commit checks what they would have told.
 
         Returns:
             None if this way does not apply or its guess was wrong. Nothing is stored then.
         """
-        head = self._memory.head
-        if new_test is None or head is None or not self._memory.alone:
+        last = self._memory.head
+        if new_test is None or last is None or not self._memory.alone:
             return None
-        pending = self._pending(head, _refuse_to_read, may_fit=False)
+        pending = self._pending(last, _refuse_to_read, may_fit=False)
         pending.snapshot.assume_new(new_test)
         try:
             answer = work(pending)
         except (InputError, ConflictError, FitNeeded, _ReadNeeded):
             return None  # perhaps only because the guess is wrong
-        if pending.snapshot.added and self._commit_if_unmoved(pending, new_test):
-            return pending, answer
+        if pending.snapshot.added and (head := self._commit_if_unmoved(pending, new_test)):
+            return _Committed(pending, answer, head)
         return None
 
     def _find_head(self) -> Head | None:
@@ -375,24 +385,28 @@ def read_apart(database: Database | Joined, head: Head) -> Reader:
     return read
 
 
-def _store(connection: sa.Connection, pending: PendingWrite, new_test: str | None = None) -> bool:
+def _store(
+    connection: sa.Connection, pending: PendingWrite, new_test: str | None = None
+) -> Head | None:
     """Append a write's events, and bring the stream's row and indexes up to them.
 
     Returns:
-        False, with nothing stored, if the log no longer ends where the write began, or if it
-        has `new_test` after all.
+        The new row. None, with nothing stored, if the log no longer ends where the write began,
+        or if it has `new_test` after all.
     """
     snapshot = pending.snapshot
     old: Head | None = snapshot.head
     if not snapshot.is_stored:
         old = heads.add_head(connection, snapshot.head.name)
-    if old is None or not heads.move_head(connection, old, pending.head(), new_test):
-        return False
-    snapshot.head = snapshot.head._replace(id=old.id)  # a new stream had no key
+    if old is None:
+        return None
+    new = pending.head()._replace(id=old.id)  # a new stream had no key
+    if not heads.move_head(connection, old, new, new_test):
+        return None
     log = Log(connection, old.id)
     log.insert(snapshot.added)
     update_indexes(log, index_changes(snapshot.added))
-    return True
+    return new
 
 
 def _completes_a_model(pending: PendingWrite) -> bool:

@@ -35,9 +35,13 @@ class FitNeeded(Exception):
     """A test needs a model that is not stored yet, and this is no place to fit one.
 
     It never reaches a user: the ledger lets go of the stream's lock, fits, and tries again.
+
+    Args:
+        number: Which of the rule's models. None for one that the write fits itself, once it runs
+            with no lock.
     """
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int | None = None) -> None:
         self.number = number
 
 

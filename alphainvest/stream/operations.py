@@ -19,7 +19,7 @@ from alphainvest.errors import InputError, LimitError
 from alphainvest.inputs.evidence import EvidenceColumns, findings, out_of_reach
 from alphainvest.inputs.values import MAX_JSON_CHARACTERS, WEIGHTS
 from alphainvest.records import Evidence
-from alphainvest.stream.events import Detail, dump
+from alphainvest.stream.events import START, Detail, dump
 from alphainvest.wording import shown
 
 OF_OPENINGS = ("lag", "lagged", "together", *WEIGHTS)
@@ -167,7 +167,7 @@ def runs(keys: Sequence[Key]) -> Iterator[tuple[Key, slice]]:
     """
     first = 0
     for key, members in groupby(keys):
-        count = sum(1 for _ in members)
+        count = len(list(members))
         yield key, slice(first, first + count)
         first += count
 
@@ -263,11 +263,11 @@ class _Records(Source):
     def findings(self, operations: Operations, outcomes: Outcomes) -> Mapping[int, Any]:
         given = {}
         for index, row in enumerate(operations.row):
-            # A start has no p-value yet, and a release comes from no record.
-            if operations.p_value[index] is None or row < 0:
+            # A start has no result yet, and a release comes from no record.
+            if operations.kind[index] == START or row < 0:
                 continue
             evidence = self._records[row].evidence
-            if evidence is not None:
+            if evidence is not None and operations.p_value[index] is not None:
                 given[index] = evidence
         if not given:
             return {}

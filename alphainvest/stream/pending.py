@@ -1,9 +1,7 @@
 """A write that is being worked out: the events that it would add, and the head after them."""
 
-import copy
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import accumulate, repeat
@@ -63,7 +61,7 @@ class PendingWrite:
     """The stream as it would be after some operations. Reads use one too, and add nothing.
 
     Nothing here writes: the added events are committed together, or dropped. Each call sees what
-    the calls before it added. After an error, go on only from `attempt`.
+    the calls before it added. After an error it must be dropped.
 
     Args:
         setup: The stream's rules and history.
@@ -108,25 +106,6 @@ class PendingWrite:
             tally=dump(self.tally) or "",
             origin=self.setup.origin,
         )
-
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """Undo what the block added if it raises an error, so that the write can go on."""
-        undo = self._savepoint()
-        try:
-            yield
-        except Exception:
-            undo()
-            raise
-
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Undo what the block added in any case, to learn what an operation would give."""
-        undo = self._savepoint()
-        try:
-            yield
-        finally:
-            undo()
 
     def apply(self, records: Sequence[Operation]) -> list[Event]:
         """Add what is new among the operations, in their order.
@@ -289,18 +268,6 @@ class PendingWrite:
         detail = {**record.detail, **old.detail}
         return record._replace(p_value=old.p_value, detail=detail, evidence=old.evidence)
 
-    def _savepoint(self) -> Callable[[], None]:
-        """A function that brings the write back to where it stands now."""
-        count = len(self.snapshot.added)
-        tally = copy.copy(self.tally)
-        state = self.accounts.state.copy()
-
-        def undo() -> None:
-            self.snapshot.undo(count)
-            self.accounts = Accounts(self.setup, tally, state)
-
-        return undo
-
     def _apply(
         self, sent: Operations, known: dict[str, StoredTest], side: bool, progress: Progress | None
     ) -> list[Event]:
@@ -406,8 +373,7 @@ class PendingWrite:
                     groups[index] = opening.group_id
                 if kind == LOOK:
                     steps[index] += details[index]["number"]
-        decided = replace(operations, p_value=p_values)
-        findings = operations.source.findings(decided, outcomes)
+        findings = operations.source.findings(operations, outcomes)
         for index, found in findings.items():
             details[index] = {**found, **details[index]}
 
@@ -453,8 +419,9 @@ class PendingWrite:
     ) -> Event:
         """Take account of an event that is about no test, and add it to the chain."""
         self.accounts.note(kind, step, detail, data)
+        last = self._last()
         note = Event(
-            seq=self._last().seq + 1,
+            seq=last.seq + 1,
             kind=kind,
             test_id=name,
             step=step,
@@ -471,7 +438,7 @@ class PendingWrite:
             detail=dump(detail),
             data=data,
         )
-        digest = chain(self._last().hash, note[:-1])
+        digest = chain(last.hash, note[:-1])
         note = note._replace(hash=digest)
         self.snapshot.added.append(note)
         self.tally.clock = note.at

@@ -4,6 +4,7 @@ Each function takes `now`, the stream at one moment, which is never committed.
 """
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from alphainvest.context.learning import Model
@@ -13,7 +14,7 @@ from alphainvest.inputs.values import check_name
 from alphainvest.records import Decision, Explanation, Status
 from alphainvest.rules import StreamFacts, Usage
 from alphainvest.stream import events, plan
-from alphainvest.stream.accounts import terms_of
+from alphainvest.stream.accounts import Accounts, terms_of
 from alphainvest.stream.events import INVALID, MODEL, START, load, moment, note_step
 from alphainvest.stream.models import LoggedModels
 from alphainvest.stream.operations import Operation, Operations
@@ -59,8 +60,7 @@ def looks(now: PendingWrite, test: str) -> list[dict[str, Any]]:
 
 def status(now: PendingWrite) -> Status:
     """Counts, wealth, the guarantee that holds, and what needs attention."""
-    with now.trial():
-        next_level = _next_level(now)
+    next_level = _next_level(now)
     tally = now.tally
     rule = now.rule
     facts = StreamFacts(
@@ -177,18 +177,16 @@ def _stored_models(now: PendingWrite) -> LoggedModels:
 
 
 def _next_level(now: PendingWrite) -> float | None:
-    """The level of a test with no context that started now; None if the rule cannot say.
-
-    It really starts one, so call it inside `now.trial()`.
-    """
+    """The level of a test with no context that started now; None if the rule cannot say."""
     if now.rule.refuses & Usage.PENDING:
         return None
     held = now.held(before=now.tally.tests + 1)
     start = Operations.of([Operation(START, id="")])
     operations = plan.release_held(start, now.tally, held)
     openings = {event.test_id: event for event in held}
+    trial = Accounts(now.setup, copy(now.tally), now.accounts.state.copy())
     try:
-        outcomes = now.accounts.run(operations, openings, side=False, models=_stored_models(now))
+        outcomes = trial.run(operations, openings, side=False, models=_stored_models(now))
     except InputError:  # the rule is past its horizon, or lacks its policy
         return None
     return outcomes.level[-1]

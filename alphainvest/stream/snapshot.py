@@ -216,14 +216,6 @@ class Snapshot:
                 meant[test] = stored[0]
         return meant
 
-    def undo(self, count: int) -> None:
-        """Keep only the first `count` of the added events."""
-        for event in reversed(self.added[count : self._indexed]):
-            for key in _keys(event):
-                self._index[key].pop()
-        del self.added[count:]
-        self._indexed = min(self._indexed, count)
-
     def _find(
         self,
         keys: Iterable[str],
@@ -272,8 +264,10 @@ def _keys(event: Event) -> list[Hashable]:
         keys.append((EXPERIMENT, event.test_id))
     elif event.kind in STATUS:
         keys.append(("test_id", event.test_id))
-        keys.append(("group_id", event.group_id))
-        keys.append(("kind", event.kind))
+        if event.group_id is not None:
+            keys.append(("group_id", event.group_id))
+        if event.kind == HOLD:
+            keys.append(("kind", HOLD))
         if event.kind != LOOK:
             keys.append(("position", event.position))
     return keys

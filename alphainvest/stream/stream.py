@@ -211,7 +211,7 @@ class Stream(StreamReader):
         operation = checked.start(
             id, context, group, prior_weight=prior_weight, penalty_weight=penalty_weight
         )
-        (started,) = self._start([operation], new_test=operation.id)
+        (started,) = self._write(routing.start, [operation], new_test=operation.id)
         return started
 
     @_sends
@@ -260,6 +260,7 @@ class Stream(StreamReader):
         """
         return self._decide(checked.look(id, evidence))
 
+    @_sends
     def abandon(self, id: str | Ticket, reason: str | None = None) -> Decision:
         """Give up a started test. Its stake is lost.
 
@@ -275,6 +276,7 @@ class Stream(StreamReader):
         """
         return self._decide(checked.give_up(ABANDON, id, reason))
 
+    @_sends
     def cancel(self, id: str | Ticket, reason: str | None = None) -> Decision:
         """Withdraw a started test that never launched, and get its stake back.
 
@@ -292,6 +294,7 @@ class Stream(StreamReader):
         """
         return self._decide(checked.give_up(CANCEL, id, reason))
 
+    @_sends
     def retract(self, id: str | Ticket, reason: str) -> Decision:
         """Take back a decision that came from faulty data. A discovery's reward is taken back too.
 
@@ -309,6 +312,7 @@ class Stream(StreamReader):
             raise InputError("a retraction needs a reason; say what was wrong with the data")
         return self._decide(checked.give_up(RETRACT, id, reason))
 
+    @_sends
     def abandon_stale(self, older_than: timedelta) -> list[Decision]:
         """Abandon every test that has been running for too long.
 
@@ -363,7 +367,7 @@ class Stream(StreamReader):
         starts = checked.start_group(
             group, ids, context, prior_weight=prior_weight, penalty_weight=penalty_weight
         )
-        return self._start(starts)
+        return self._write(routing.start, starts)
 
     @_sends
     def test_group(
@@ -469,11 +473,12 @@ class Stream(StreamReader):
         ['Decision', 'InputError']
         """
         if len(calls) > 1:
+            self.ledger.forget_unsent()
             with suppress(InputError, ConflictError):  # nothing was stored, so each goes alone
                 operations = [checked.whole(**call) for call in calls]
                 ids = {operation.id for operation in operations}
                 if len(ids) == len(operations):
-                    return [*self._decide_all(operations)]
+                    return [*self._write(routing.decide, operations)]
         answers: list[Decision | AlphaInvestError] = []
         for call in calls:
             try:
@@ -527,20 +532,21 @@ class Stream(StreamReader):
         """
         return self._adjust(adjustments.upgrade)
 
-    def _decide_all(
-        self, operations: list[Operation], new_test: str | None = None
-    ) -> list[Decision]:
+    def _write(
+        self,
+        route: Callable[[PendingWrite, list[Operation]], T],
+        operations: list[Operation],
+        new_test: str | None = None,
+    ) -> T:
         """Commit operations as one write. For `new_test`, see `Ledger.write`."""
         quick = len(operations) <= QUICK_OPERATIONS
-        return self.ledger.write(lambda it: routing.decide(it, operations), quick, new_test)
+        return self.ledger.write(lambda pending: route(pending, operations), quick, new_test)
 
     def _decide(self, operation: Operation, new_test: str | None = None) -> Decision:
-        return self._decide_all([operation], new_test)[0]
+        (decision,) = self._write(routing.decide, [operation], new_test)
+        return decision
 
-    def _start(self, operations: list[Operation], new_test: str | None = None) -> list[Ticket]:
-        quick = len(operations) <= QUICK_OPERATIONS
-        return self.ledger.write(lambda it: routing.start(it, operations), quick, new_test)
-
+    @_sends
     def _adjust(self, work: Work[None]) -> Status:
         """Commit a grant or a change, and say where the stream then stands."""
         self.ledger.write(work)

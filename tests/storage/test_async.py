@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, create_async_engine
 
 import alphainvest as ai
+from alphainvest.context.outcomes import OutcomeModel
 from alphainvest.stream import models
 from tests.simulated import CONTEXT, assert_replays, simulated
 from tests.storage.hosts import stored_ids
@@ -89,6 +90,23 @@ def test_tasks_share_a_stream_that_learns_and_fits_leave_the_loop_free(url, monk
     assert fitted_on
     assert threading.get_ident() not in fitted_on
     assert_replays(stream)
+    stream.close()
+
+
+def test_the_fit_that_an_experiments_start_is_due_leaves_the_loop_free(url, monkeypatch):
+    stream, fit, fitted_on = ai.open_stream("s", url), OutcomeModel.fit, set()
+    stream.test_many(simulated(20))
+    monkeypatch.setattr(
+        OutcomeModel, "fit", lambda past: fitted_on.add(threading.get_ident()) or fit(past)
+    )
+
+    async def work(engine):
+        async with engine.begin() as connection:
+            await stream.within(connection).experiment("x").start(["B"], planned_size=1000)
+
+    run(url, work)
+    assert fitted_on
+    assert threading.get_ident() not in fitted_on
     stream.close()
 
 

@@ -127,15 +127,14 @@ def test_the_side_account_neither_earns_nor_spends_the_streams_wealth(opener):
     stream.verify()
 
 
-def test_a_write_sees_its_own_events_and_an_attempt_undoes_them(opener):
+def test_a_write_sees_its_own_events(opener):
     stream, frame = opener(), simulated(60)
 
     def one_by_one(pending):
         for row in frame.to_dict("records"):
             context = {name: row[name] for name in CONTEXT}
-            with pytest.raises(ai.NotFoundError), pending.attempt():  # noqa: PT012
-                pending.apply([Operation(START, "undone")])
-                pending.apply([Operation(FINISH, "unknown", 0.0)])
+            with pytest.raises(ai.NotFoundError):
+                pending.apply([Operation(FINISH, row["id"], 0.0)])
             pending.apply([Operation(START, row["id"], context=context)])
             pending.apply([Operation(FINISH, row["id"], row["p_value"])])
 
