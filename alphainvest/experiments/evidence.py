@@ -81,8 +81,9 @@ def _reading(
 
 def _of_one_look(operation: Operation, test: Test) -> Series:
     """The series of a test that is decided at once. A bare p-value is taken to be for a gain."""
-    evidence = operation.evidence or Evidence(_p_value(operation), higher_is_better=None)
-    greater, less = _tails(evidence, _p_value(operation), test.side)
+    p_value = _p_value(operation)
+    evidence = operation.evidence or Evidence(p_value, higher_is_better=None)
+    greater, less = _tails(evidence, p_value, test.side)
     units = evidence.context.get("units")
     total = float(units) if isinstance(units, int | float) else math.nan
     # Only the two arms' total is known, so it is all put down to the treatment.

@@ -92,7 +92,7 @@ class Experiment:
 
         def work(pending: PendingWrite) -> Verdict:
             writer = start_writing(pending)
-            stored = writer.load([self.name]).get(self.name)
+            stored = writer.find(self.name)
             state = looking.state_for(self.name, stored, wanted)
             if state is stored:
                 lifecycle.check_same_start(state, wanted)
@@ -198,7 +198,7 @@ class Experiment:
                 return verdict_of(state)
             following, step = lifecycle.restart(state, wanted, reason, time.time())
             writer.end(step.endings)
-            writer.keep(state, "abandon")
+            writer.keep(state, "abandon", step)
             return _started(writer, following, "restart", reason=reason)
 
         return self.stream.ledger.write(work)
@@ -234,10 +234,7 @@ class Experiment:
 
         def work(pending: PendingWrite) -> Verdict:
             writer = start_writing(pending)
-            if restated is None:
-                stored = writer.load([self.name]).get(self.name)
-            else:
-                stored = writer.load_one(self.name)
+            stored = writer.load_one(self.name) if restated else writer.find(self.name)
             state = looking.state_for(self.name, stored, Design())
             lifecycle.check_not_given_up(state)
             seen = single.read(data, state, when, final)
@@ -249,7 +246,8 @@ class Experiment:
             if restated is None and single.is_older_look(pending.snapshot, admitted):
                 return verdict_of(state)
             step = looking.take(writer, admitted)
-            return _stored(writer, state, "look" if restated is None else "restate", step)
+            writer.finish(state, "look" if restated is None else "restate", step)
+            return verdict_of(state)
 
         return self.stream.ledger.write(work)
 
@@ -266,7 +264,8 @@ class Experiment:
         def work(pending: PendingWrite) -> Verdict:
             writer = start_writing(pending)
             state = writer.load_one(self.name)
-            return _stored(writer, state, action, change(writer, state))
+            writer.finish(state, action, change(writer, state))
+            return verdict_of(state)
 
         return self.stream.ledger.write(work)
 
@@ -275,16 +274,7 @@ def _started(writer: Writer, state: State, action: str, **more: Any) -> Verdict:
     """Start a state's new tests, on tickets where there are any, and finish the write."""
     writer.adopt(state)
     writer.start(state)
-    writer.keep(state, action, **more)
-    writer.close()
-    return verdict_of(state)
-
-
-def _stored(writer: Writer, state: State, action: str, step: Step) -> Verdict:
-    """Send a step's endings to the ledger, and finish the write."""
-    writer.end(step.endings)
-    writer.keep(state, action, step)
-    writer.close()
+    writer.finish(state, action, Step(), **more)
     return verdict_of(state)
 
 

@@ -26,7 +26,7 @@ def explain(stream: "StreamReader", name: str, stakes: bool) -> Explanation:
     for primary, *rest in state.arms():
         lines += _arm(primary)
         lines += [_beside(test) for test in rest if test.last is not None]
-    first = state.primaries[0]
+    first = state.first_arm
     if first.level is not None and any(test.outcome != "win" for test in state.primaries):
         status = stream.status()
         lines.append(

@@ -9,11 +9,17 @@ from alphainvest.experiments import matching, scoring
 from alphainvest.experiments.design import MAX_TESTS, UNNAMED, Design
 from alphainvest.experiments.records import GIVEN_UP, Outcome
 from alphainvest.experiments.state import EarlierRun, State, Test, refuse
-from alphainvest.experiments.steps import Step
+from alphainvest.experiments.steps import Kind, Step
 from alphainvest.wording import listed, shown
 
 GivingUp = Callable[[State, Any, list[Test]], Step]
 """`cancel`, `abandon` or `retract`: each takes a state, a reason, and the tests from `tests_of`."""
+
+_OUTCOMES: dict[Kind, Outcome] = {
+    "abandon": "abandoned",
+    "cancel": "cancelled",
+    "retract": "retracted",
+}
 
 
 def cancel(state: State, reason: str | None, tests: list[Test]) -> Step:
@@ -30,9 +36,7 @@ def cancel(state: State, reason: str | None, tests: list[Test]) -> Step:
             "data. Abandon it instead",
         )
     for test in deciding:
-        test.outcome = "cancelled"
-        test.reason = reason
-        step.give_up(test, "cancel")
+        _give_up(step, test, "cancel", reason)
     return step
 
 
@@ -43,8 +47,7 @@ def abandon(state: State, reason: str | None, tests: list[Test]) -> Step:
     if not running and not any(test.outcome in GIVEN_UP for test in tests):
         refuse(state, "has ended, and a decision is final; if its data were faulty, retract it")
     for test in running:
-        _give_up(test, "abandoned", reason)
-        step.give_up(test, "abandon")
+        _give_up(step, test, "abandon", reason)
     return step
 
 
@@ -55,11 +58,9 @@ def retract(state: State, reason: str, tests: list[Test]) -> Step:
         refuse(state, "has no decision to retract yet; abandon it, or restate its totals")
     for test in tests:
         if test.running:
-            _give_up(test, "abandoned", reason)
-            step.give_up(test, "abandon")
+            _give_up(step, test, "abandon", reason)
         elif _decides(test) and test.outcome not in GIVEN_UP:
-            _give_up(test, "retracted", reason)
-            step.give_up(test, "retract")
+            _give_up(step, test, "retract", reason)
     return step
 
 
@@ -92,7 +93,7 @@ def design_so_far(state: State) -> Design:
 
     A restart begins from it, and a start that is sent again is held against it.
     """
-    first = state.primaries[0]
+    first = state.first_arm
     metrics = {test.metric: test for test in state.tests}
     design = replace(
         state.design,
@@ -122,7 +123,7 @@ def add_arm(state: State, arm: str, control: str | None, planned_size: float | N
         control: The name of a row that holds only the control's units since the arm joined.
         planned_size: The arm's own plan. By default it has the first arm's.
     """
-    first = state.primaries[0]
+    first = state.first_arm
     same = next((test for test in state.primaries if test.arm == arm), None)
     if same is not None:
         if control not in (None, same.control) or same.outcome in GIVEN_UP:
@@ -216,9 +217,11 @@ def _decides(test: Test) -> bool:
     return test.role != "guardrail"
 
 
-def _give_up(test: Test, outcome: Outcome, reason: str | None) -> None:
-    test.outcome, test.reason = outcome, reason
+def _give_up(step: Step, test: Test, kind: Kind, reason: str | None) -> None:
+    test.outcome = _OUTCOMES[kind]
+    test.reason = reason
     test.win_chance = test.more_units = None
+    step.give_up(test, kind)
 
 
 def _check_running(state: State) -> None:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -74,8 +74,9 @@ def page(
         raise InputError(f"verdict is {shown(verdict)}; it must be one of {listed(VERDICTS)}")
     if check_count(limit, "limit") < 1:
         raise InputError("limit is 0; it must be 1 or more")
-    wanted = search.Filter.of(context=context, since=since, until=until, matching=matching)
-    wanted = replace(wanted, outcome=verdict)
+    wanted = search.Filter.of(
+        outcome=verdict, context=context, since=since, until=until, matching=matching
+    )
     last = None if after is None else check_name(after, "after")
     snapshot = stream.ledger.begin().snapshot
     found = search.experiments(snapshot, wanted, limit + 1, newest_first=True, after=last)

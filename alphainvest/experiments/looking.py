@@ -8,6 +8,7 @@ from typing import Any
 from alphainvest.experiments import machine, matching
 from alphainvest.experiments.design import Design
 from alphainvest.experiments.readings import SECONDS_PER_DAY, Data, Reading, Series
+from alphainvest.experiments.records import GIVEN_UP
 from alphainvest.experiments.state import State, Test
 from alphainvest.experiments.steps import Step
 from alphainvest.experiments.writer import Writer
@@ -46,7 +47,7 @@ def admit(writer: Writer, state: State, data: Data, may_guess: bool = False) -> 
     Raises:
         ConflictError: The data contradict the design, or need an id that is taken.
     """
-    if state.stage not in ("running", "ended") and state.tests:
+    if state.tests and state.stage in GIVEN_UP:
         return Admitted(state, data, {}, [])
     matched, conflicts = matching.match(state, data, may_guess)
     series = [matched.get(test.id) for test in state.tests]
@@ -112,7 +113,7 @@ def _allows_no_test(state: State, matched: matching.Matched) -> bool:
 def _changed_since(test: Test, series: Series) -> str | None:
     """How the look that decided a test differs now, if by more than a backfill would explain."""
     old = test.last
-    if old is None or test.outcome in ("running", "abandoned", "cancelled", "retracted"):
+    if old is None or test.running or test.outcome in GIVEN_UP:
         return None
     if test.plan is None:
         new = series.readings[-1]

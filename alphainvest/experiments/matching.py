@@ -104,7 +104,7 @@ def _by_name(state: State, data: Data) -> _ByName:
         raise LimitError(f"an experiment has at most {MAX_TESTS:,} arms times metrics")
     if not state.tests:
         return {(series.metric, series.arm): series for series in data.series}
-    first = state.primaries[0]
+    first = state.first_arm
     beside = {test.metric for test in state.tests if test.role != "primary"}
     free = [
         series for series in data.series if not series.guardrail and series.metric not in beside
@@ -138,15 +138,19 @@ def _add_tests(state: State, by_name: _ByName) -> list[str]:
     _check_primary(state, by_name, roles)
     arms = {test.arm for test in state.primaries}
     controls = {test.control for test in state.tests}
+    first_on = {test.metric: test for test in reversed(state.tests)}
     launched = state.launched
+    all_run = all(test.running for test in state.primaries)
     conflicts = {}
     for (metric, arm), series in by_name.items():
         if (metric, arm) in tested or arm in controls:
             continue
-        role = roles.get(metric) or _role_of_new(series, roles, state)
+        # Once an arm has ended, a new test's level would depend on that sibling's outcome.
+        is_late = launched and not (all_run and _was_there_at_launch(state, series))
+        role = roles.get(metric) or _role_of_new(series, roles, state.design, is_late)
         if role is None:
             continue
-        if role == "primary" and launched and not _was_there_at_launch(state, series):
+        if role == "primary" and is_late:
             conflicts[arm] = (
                 f"experiment {shown(state.name)} has no arm {shown(arm)}, so its rows were left "
                 "out; add the arm to the experiment, with a control of its own"
@@ -157,9 +161,9 @@ def _add_tests(state: State, by_name: _ByName) -> list[str]:
         roles[metric] = role
         arms.add(arm)
         test = declared_test(state, metric, arm, role)
-        if state.tests and (like := _like(state, metric)) is not None:
-            test.side = like.side
-            test.margin = like.margin
+        like = first_on.setdefault(metric, test)
+        test.side = like.side
+        test.margin = like.margin
         state.tests.append(test)
     return list(conflicts.values())
 
@@ -171,33 +175,29 @@ def _check_primary(state: State, by_name: _ByName, roles: dict[str, Role]) -> No
     if first is not None and first not in roles and state.running and not state.design.metric:
         refuse(
             state,
-            f"has the primary metric {shown(state.primaries[0].metric)}, but now comes with "
+            f"has the primary metric {shown(state.first_arm.metric)}, but now comes with "
             f"{shown(first)} first; name the primary metric first, or restart the experiment",
         )
 
 
-def _role_of_new(series: Series, roles: dict[str, Role], state: State) -> Role | None:
+def _role_of_new(
+    series: Series, roles: dict[str, Role], design: Design, is_late: bool
+) -> Role | None:
     """A guardrail can only veto, so it may come at any time. A metric must come at the start."""
     if series.guardrail:
         return "guardrail"
     if not roles:
         return "primary"
-    if state.design.metric or (state.launched and not _was_there_at_launch(state, series)):
+    if design.metric or is_late:
         return None
     return "other"
 
 
-def _like(state: State, metric: str) -> Test | None:
-    """Another arm's test on this metric, from which a new one takes its direction and margin."""
-    return next((test for test in state.tests if test.metric == metric), None)
-
-
 def _was_there_at_launch(state: State, series: Series) -> bool:
-    """Whether an arm's first rows were only late. Its level must not depend on its siblings."""
+    """Whether an arm's first rows are of the first day, and only reached the table late."""
     if state.first_day is None or not series.readings:
         return False
-    in_time = series.readings[0].day <= state.first_day
-    return in_time and all(test.running for test in state.primaries)
+    return series.readings[0].day <= state.first_day
 
 
 def _as_designed(test: Test, series: Series, by_name: _ByName) -> Series:
@@ -241,7 +241,7 @@ def _recompared(test: Test, series: Series, by_name: _ByName) -> Series:
         if not test.added:
             _changed(test, f"the control {shown(test.control)}", shown(series.control))
         return replace(series, readings=[])
-    return series.against(control, test.margin)
+    return series.against(series, control, test.margin)
 
 
 def _shift(state: State, data: Data) -> float:
@@ -344,7 +344,7 @@ def _plan_of_history(design: Design, readings: list[Reading], size: float | None
 
 def _check_added_arm(test: Test, series: Series, matched: Matched, state: State) -> None:
     """An added arm's control may hold no unit that anybody had seen."""
-    first = matched.get(state.primaries[0].id)
+    first = matched.get(state.first_arm.id)
     if not test.added or test.last is not None or first is None:
         return
     own = series.readings[-1]

@@ -85,8 +85,8 @@ class Series:
         peeked: Whether the source's one p-value comes from a sequential test of its own.
         context: Facts for the learner.
         bounds: From a reading's row, and the chance of missing below and above, to its interval.
-        against: From another arm's series and a margin, to this arm's readings against that arm.
-            With None for the series, the control stays as it is.
+        against: From this series, another arm's and a margin, to this arm's readings against that
+            arm. With None for the other, the control stays as it is.
     """
 
     metric: str
@@ -104,7 +104,7 @@ class Series:
     ranking: Ranking | None = None
     context: Mapping[str, Any] = field(default_factory=dict)
     bounds: Callable[[int, float, float], Interval | None] | None = None
-    against: "Callable[[Series | None, float], Series] | None" = None
+    against: "Callable[[Series, Series | None, float], Series] | None" = None
 
 
 @dataclass(slots=True)

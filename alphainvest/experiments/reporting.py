@@ -1,7 +1,7 @@
 """The table that `decide` returns: a row for each arm and metric."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 
 from alphainvest import worth
 from alphainvest.experiments import listing, verdicts
-from alphainvest.experiments.readings import NO_READING, Data, Reading
+from alphainvest.experiments.readings import NO_READING, Data, Reading, Series
 from alphainvest.experiments.records import GIVEN_UP
 from alphainvest.experiments.sources import OWN_CONTEXT, Scheduled
 from alphainvest.experiments.state import State, Test, opened
@@ -68,14 +68,7 @@ def report(
         table: What the call brought, whose later looks show how early a win came.
         problems: What held an experiment up, by its name.
     """
-    sent = {each.name: each.data for each in table}
-    rows = []
-    for state in states:
-        verdict = verdicts.advice(state)
-        for test in state.tests:
-            days_early = _days_early(state, test, sent.get(state.name))
-            rows.append(_row(state, test, verdict, days_early))
-    frame = typed(pd.DataFrame(rows, columns=list(COLUMNS)))
+    frame = rows_of(states, table)
     notes = _add_worth(frame, states, listing.other_states(pending, states))
     frame.attrs = about(pending) | {
         "verdicts": {state.name: verdicts.summary_of(state) for state in states},
@@ -86,12 +79,20 @@ def report(
     return frame
 
 
-def rows_of(states: list[State]) -> pd.DataFrame:
-    """The rows of stored experiments, without what only a table or a fit can tell."""
+def rows_of(states: list[State], table: Sequence[Scheduled] = ()) -> pd.DataFrame:
+    """The rows without what only a fit can tell. With no `table`, `days_early` is blank too."""
+    sent = {
+        (each.name, series.metric, series.arm): (each.data, series)
+        for each in table
+        for series in each.data.series
+    }
     rows = []
     for state in states:
         verdict = verdicts.advice(state)
-        rows += [_row(state, test, verdict, math.nan) for test in state.tests]
+        for test in state.tests:
+            source = sent.get((state.name, test.metric, test.arm))
+            days_early = _days_early(state, test, *source) if source else math.nan
+            rows.append(_row(state, test, verdict, days_early))
     return typed(pd.DataFrame(rows, columns=list(COLUMNS)))
 
 
@@ -177,23 +178,20 @@ def _status(test: Test) -> str:
     return test.outcome if test.outcome in GIVEN_UP else "finished"
 
 
-def _days_early(state: State, test: Test, data: Data | None) -> float:
+def _days_early(state: State, test: Test, data: Data, series: Series) -> float:
     """For a win, how long before the table's look at the planned size, if it has one."""
     size = test.plan.size if test.plan else None
-    if test.outcome != "win" or test.last is None or size is None or data is None:
+    if test.outcome != "win" or test.last is None or size is None:
         return math.nan
     # A test counts its days from the start of its run, and a table from its own start.
     run_start = state.offset
     if state.origin is not None and data.origin is not None:
         run_start += state.origin - data.origin
-    for series in data.series:
-        if (series.metric, series.arm) != (test.metric, test.arm):
-            continue
-        for reading in series.readings:
-            day = reading.day - run_start
-            is_of_this_run = state.earlier is None or day > 0
-            if is_of_this_run and reading.units >= size:
-                return day - test.last.day
+    for reading in series.readings:
+        day = reading.day - run_start
+        is_of_this_run = state.earlier is None or day > 0
+        if is_of_this_run and reading.units >= size:
+            return day - test.last.day
     return math.nan
 
 

@@ -14,7 +14,7 @@ from alphainvest.experiments.sifting import Look, has_ended
 from alphainvest.experiments.state import Test, opened
 from alphainvest.records import Interval
 from alphainvest.stopping import Plan
-from alphainvest.stopping.layout import Floats
+from alphainvest.stopping.layout import LARGEST_Z, Floats
 
 PointRow = tuple[Any, ...]
 """A `Point`'s fields from `day` on."""
@@ -27,7 +27,6 @@ _OUTCOMES: dict[int, Outcome] = {
     stopping.STOP: "stopped",
     stopping.END: "no win",
 }
-_LARGEST_Z = 37.0
 _KEPT_ON_RESTATING = 0.5
 """Before its end, a test of the side account or a guardrail spends under half of its level."""
 
@@ -165,7 +164,7 @@ def up_to_end(test: Test, looks: list[Look]) -> list[Look]:
     if last is not None and has_ended(test.plan, last.units, last.day):
         return []
     for count, look in enumerate(looks, 1):
-        if look.objection is None and has_ended(test.plan, look.reading.units, look.day):
+        if look.objection is None and look.at_end:
             return looks[:count]
     return looks
 
@@ -211,14 +210,15 @@ class _Columns:
 
     def __init__(self, test: Test, plan: Plan, looks: list[Look]) -> None:
         self._test = test
-        rows = [
-            (*_tails(test, look.reading), look.reading.units, look.day, look.reading.std_error)
-            for look in looks
-        ]
-        table = np.array(rows).T
-        self.units, self.day, self.std_error = table[2:]
-        scores = -special.ndtri(table[:2])
-        scores = np.minimum(np.maximum(scores, -_LARGEST_Z), _LARGEST_Z)
+        readings = [look.reading for look in looks]
+        self.units = np.array([reading.units for reading in readings], float)
+        self.day = np.array([look.day for look in looks], float)
+        self.std_error = np.array([reading.std_error for reading in readings], float)
+        rise_p = [reading.p_greater for reading in readings]
+        fall_p = [reading.p_less for reading in readings]
+        tails = [rise_p, fall_p] if test.side > 0 else [fall_p, rise_p]
+        scores = -special.ndtri(np.array(tails))
+        scores = np.minimum(np.maximum(scores, -LARGEST_Z), LARGEST_Z)
         self.better_z, self.worse_z = scores
         # The smaller tail keeps its digits, so it gives the score that is shown.
         self.z = np.where(self.worse_z > self.better_z, -self.worse_z, self.better_z)
@@ -226,7 +226,7 @@ class _Columns:
         self.share = self.progress / plan.longest
         self.at_end = np.zeros(len(looks), bool)
         for place, look in enumerate(looks):
-            if has_ended(plan, look.reading.units, look.day):
+            if look.at_end:
                 self.at_end[place] = True
                 break
 
@@ -300,7 +300,7 @@ def _take_judgement(test: Test, judged: stopping.Judgement, z: float, reading: R
     else:
         test.carried = test.win_chance = test.more_units = None
     # The far end must not show a harm that the side account has not found.
-    high_z = max(float(judged.high_z[-1]), -z)
+    high_z = max(float(judged.win_z[-1]), -z)
     low_z = float(judged.low_z[-1])
     test.interval = _interval(test, reading, float(z), low_z, high_z)
 
@@ -338,7 +338,7 @@ def _interval(
             better.
     """
     gain = test.side * (reading.effect - test.margin)
-    error = gain / z if 1 < abs(z) < _LARGEST_Z else reading.std_error
+    error = gain / z if 1 < abs(z) < LARGEST_Z else reading.std_error
     if not error > 0:
         return None
     worse = gain - worse_z * error
@@ -373,7 +373,7 @@ def score(test: Test, reading: Reading) -> float:
     """A look's normal score, signed so that positive is better."""
     better, worse = _tails(test, reading)
     z = -special.ndtri(better) if better <= worse else special.ndtri(worse)
-    return min(max(float(z), -_LARGEST_Z), _LARGEST_Z)
+    return min(max(float(z), -LARGEST_Z), LARGEST_Z)
 
 
 def _through_first(crossed: Any) -> int:

@@ -27,12 +27,14 @@ class Look:
         day: Its own day, or else the days since the run started by the clock.
         objection: Why it does not count.
         final: Whether no look will follow it.
+        at_end: Whether it is at or past the test's declared end.
     """
 
     reading: Reading
     day: float
     objection: str | None
     final: bool
+    at_end: bool
 
 
 def sift(test: Test, readings: list[Reading], data: Data, elapsed: float) -> list[Look]:
@@ -57,8 +59,8 @@ def sift(test: Test, readings: list[Reading], data: Data, elapsed: float) -> lis
         mismatch = _mismatch(reading, test.share)
         objection = mismatch or _objection(reading, last, held, final)
         day = elapsed if math.isnan(reading.day) else reading.day
-        looks.append(Look(reading, day, objection, final))
-        at_end = not past_end and has_ended(plan, reading.units, day)
+        at_end = has_ended(plan, reading.units, day)
+        looks.append(Look(reading, day, objection, final, at_end))
         if mismatch and not past_end and (reading is latest or at_end):
             # A mismatch that lasts casts doubt on the looks before it too.
             del looks[:-1]

@@ -23,13 +23,14 @@ def read(given: Any, state: State, day: float, final: bool) -> Data:
         day: The look's day, or NaN. A table with days of its own keeps them.
         final: Whether this is the experiment's last look.
     """
-    control = state.primaries[0].control if state.tests else None
+    declared = state.first_arm.control if state.tests else None
     if not isinstance(given, Mapping):
-        return _of_table(given, state, control, day, final)
+        return _of_table(given, state, declared, day, final)
     by_metric = _by_metric(given)
-    control = control or "control"
+    control = declared or "control"
     if not all(control in arms for arms in by_metric.values()):
-        return _of_table(_analysed(by_metric, state), state, control, day, final)
+        results = _analysed(by_metric, state.name, declared)
+        return _of_table(results, state, declared, day, final)
     series = []
     for metric, arms in by_metric.items():
         if len(arms) < 2:
@@ -83,7 +84,7 @@ def _by_arm(arms: Any) -> dict[str, Any]:
     return {check_name(arm, "an arm"): totals for arm, totals in arms.items()}
 
 
-def _analysed(by_metric: Mapping[str, Mapping[str, Any]], state: State) -> Any:
+def _analysed(by_metric: Mapping[str, Mapping[str, Any]], name: str, control: str | None) -> Any:
     """As a table, in which a control is found by its name, and else no arm is one."""
     from alphainvest.ab import analyse
 
@@ -96,8 +97,7 @@ def _analysed(by_metric: Mapping[str, Mapping[str, Any]], state: State) -> Any:
             if metric:
                 row["metric"] = metric
             rows.append(row)
-    control = state.primaries[0].control if state.tests else None
-    return analyse(rows, name=state.name, control=control, layout="arms")
+    return analyse(rows, name=name, control=control, layout="arms")
 
 
 def _of_table(given: Any, state: State, control: str | None, day: float, final: bool) -> Data:
@@ -113,7 +113,7 @@ def _of_table(given: Any, state: State, control: str | None, day: float, final: 
     found = {each.name: each.data for each in sources.of_results(results)}
     if state.name in results.problems:
         raise InputError(results.problems[state.name])
-    if "metrics" in results.guesses and not (state.tests and state.primaries[0].metric):
+    if "metrics" in results.guesses and not (state.tests and state.first_arm.metric):
         raise InputError(
             "a decision is for good, so first start the experiment with its primary metric "
             f"(or else {results.guesses['metrics']})"
@@ -131,7 +131,7 @@ def _of_table(given: Any, state: State, control: str | None, day: float, final: 
             series.metric = UNNAMED
     if not data.history:
         for series in data.series:
-            series.readings[:] = [replace(reading, day=day) for reading in series.readings]
+            series.readings = [replace(reading, day=day) for reading in series.readings]
     return data
 
 

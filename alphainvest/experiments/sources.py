@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -97,9 +96,7 @@ def shared_context(contexts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     }
 
 
-def of_arms(
-    arms: Mapping[str, Any], control: str, metric: str, day: float, plain: bool = False
-) -> list[Series]:
+def of_arms(arms: Mapping[str, Any], control: str, metric: str, day: float) -> list[Series]:
     """One look at one metric: each arm's units or aggregates, by its name.
 
     Returns:
@@ -111,18 +108,25 @@ def of_arms(
     controls = [0] * len(treatments)
     places = np.array([controls, treatments])
     days = [day] * len(treatments)
-    pairs, readings = _compared(totals, places, 0.0, days, plain)
+    pairs, readings = _compared(totals, places, 0.0, days, plain=False)
     if (mismatch := checks.mismatch(totals, None)) is not None:
         for reading in readings:
             reading.problem = mismatch
             reading.mismatch = True
+    context: dict[str, Any] = {"metric": metric} if metric else {}
+    context["arms"] = len(names)
     found = []
     for name, reading in zip(names[1:], readings, strict=True):
-        method = pairs.contrasts.method[reading.row]
-        series = Series(metric, name, [reading], control, method=method, bounds=pairs.bounds)
-        context: dict[str, Any] = {"metric": metric} if metric else {}
-        series.context = context | {"arms": len(names)}
-        series.against = partial(pairs.against, series)
+        series = Series(
+            metric,
+            name,
+            [reading],
+            control,
+            method=pairs.contrasts.method[reading.row],
+            context=context,
+            bounds=pairs.bounds,
+            against=pairs.against,
+        )
         found.append(series)
     return found
 
@@ -149,7 +153,9 @@ def of_results(results: "Results") -> Iterator[Scheduled]:
             origin=known(started),
             dated=started > _FIRST_DATE,
         )
-        yield _with_end(Scheduled(str(name), data, started, finished), clock)
+        if data.history and not has_no_end:
+            _set_end(data, finished - started, is_over=clock > finished + _DAYS_LATE)
+        yield Scheduled(str(name), data, started, finished)
 
 
 def _tests(estimates: "Estimates") -> Iterator[tuple[Any, Series]]:
@@ -173,32 +179,25 @@ def _tests(estimates: "Estimates") -> Iterator[tuple[Any, Series]]:
         series = _series(head, [] if waits else readings[first:end], context)
         if pairs.totals is not None:
             series.bounds = pairs.bounds
-            series.against = None if series.across else partial(pairs.against, series)
+            series.against = None if series.across else pairs.against
         elif series.across:
             for reading in series.readings:
                 reading.problem = reading.problem or _UNSIGNED
         yield head, series
 
 
-def _with_end(experiment: Scheduled, clock: float) -> Scheduled:
+def _set_end(data: Data, end_day: float, is_over: bool) -> None:
     """An end date is the declared end while looks can still reach it, and after that the end.
 
     Args:
-        clock: The time of the table's latest look, at any experiment.
+        is_over: Whether the table's latest look, at any experiment, is well past that date.
     """
-    data = experiment.data
-    if math.isnan(experiment.finished) or not data.history:
-        return experiment
-    days = [series.readings[-1].day for series in data.series if series.readings]
-    end_day = experiment.finished - experiment.started
     if not end_day > 0:
         data.ended = True
-    elif max(days, default=0.0) >= end_day or clock > experiment.finished + _DAYS_LATE:
-        data.ended = True
-        data.end_day = end_day
-    else:
-        data.end_day = end_day
-    return experiment
+        return
+    days = [series.readings[-1].day for series in data.series if series.readings]
+    data.end_day = end_day
+    data.ended = is_over or max(days, default=0.0) >= end_day
 
 
 def _series(head: Any, readings: list[Reading], context: Mapping[Any, Any]) -> Series:

@@ -150,6 +150,11 @@ class State:
         return [test for test in self.tests if test.role == "primary"]
 
     @property
+    def first_arm(self) -> Test:
+        """The first of `primaries`."""
+        return next(test for test in self.tests if test.role == "primary")
+
+    @property
     def running(self) -> bool:
         """Whether any arm has no outcome yet."""
         return any(test.running for test in self.primaries)

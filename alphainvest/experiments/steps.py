@@ -29,6 +29,11 @@ class Ending:
     reason: str | None = None
     bounds: Bounds | None = None
 
+    @property
+    def test_id(self) -> str:
+        """The ledger's test that it ends."""
+        return self.test.harm_id if self.of_harm else self.test.id
+
 
 @dataclass(slots=True)
 class Step:

@@ -29,6 +29,7 @@ from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.values import check_name
 from alphainvest.records import Progress
 from alphainvest.stream.creating import scratch_write
+from alphainvest.stream.pending import PendingWrite
 from alphainvest.stream.snapshot import collector_paused
 from alphainvest.wording import argument, listed, shown
 
@@ -113,7 +114,9 @@ def decide(
         job = replace(job, past=learning.read_history(history, job.table))
     if stream is None:
         writer = Writer(scratch_write("experiments", **settings))
-        return _Run(job, writer, may_guess=True).report()
+        run = _Run(job, writer, may_guess=True)
+        run.take_all()
+        return run.report()  # the writer stays open, as nobody will read the experiments' events
     return _decide_in(stream, job)
 
 
@@ -137,7 +140,14 @@ def _decide_in(stream: "Stream", job: "_Job") -> pd.DataFrame:
     if earlier:
         old = released.decide(results, stream, job.stagger, progress=None, only=earlier)
     job = replace(job, table=[each for each in job.table if each.name not in earlier])
-    report = stream.ledger.write(lambda pending: _Run(job, Writer(pending)).report(), quick=False)
+
+    def work(pending: PendingWrite) -> pd.DataFrame:
+        run = _Run(job, Writer(pending))
+        run.take_all()
+        run.writer.close()
+        return run.report()
+
+    report = stream.ledger.write(work, quick=False)
     if old is None:
         return report
     whole = pd.concat([old, report], ignore_index=True)
@@ -197,11 +207,7 @@ class _Run:
     passed_over: list[str] = field(default_factory=list)
 
     def report(self) -> pd.DataFrame:
-        """Take the whole table, and give `decide`'s answer."""
-        self.problems |= self.job.results.problems
-        if self.job.past:
-            self.writer.learner.take_history(self.job.past)
-        self._take_all()
+        """`decide`'s answer, after `take_all`."""
         found = reporting.report(self.writer.pending, self.states, self.job.table, self.problems)
         found.attrs["notes"][:0] = self._notes()
         return found
@@ -216,7 +222,7 @@ class _Run:
                 f"assumed that {guess}; see {argument(name)}" for name, guess in guesses.items()
             ]
         primary = {
-            state.primaries[0].metric: None
+            state.first_arm.metric: None
             for state in self.states
             if any(test.role == "other" for test in state.tests)
         }
@@ -239,10 +245,13 @@ class _Run:
             )
         return notes
 
-    def _take_all(self) -> None:
+    def take_all(self) -> None:
         """Take each experiment in order of start. Only if all are refused is that an error."""
         job = self.job
         table = job.table
+        self.problems |= job.results.problems
+        if job.past:
+            self.writer.learner.take_history(job.past)
         stored = self.writer.load(each.name for each in table)
         self.writer.prefetch(table)
         refusals = []
@@ -265,7 +274,7 @@ class _Run:
             raise refusals[0]
         self._advance_begun()
         self._end_until(math.inf)
-        self.writer.close()
+        self.writer.flush()
 
     def _admit(self, experiment: Scheduled, stored: State | None) -> looking.Admitted:
         """Hold one experiment's rows against its stored state, or against a new one."""

@@ -92,7 +92,7 @@ def answer_group(
     stored = pending.snapshot.tests(end.id for end in ends)
     writer = Writer(pending)
     name = ends[0].group or ""
-    state = writer.load([name]).get(name)
+    state = writer.find(name)
     if state is None and any(_is_used(pending, each) for each in stored.values()):
         return None
     first = ends[0].context.get("metric")
@@ -260,13 +260,13 @@ def _new(
     pending = writer.pending
     name, members = operation.id, [operation.id]
     context = operation.context if stored is None else events.load(stored.opening.context)
-    if stored is not None and (group := stored.opening.group_id) and not writer.load([group]):
+    if stored is not None and (group := stored.opening.group_id) and not writer.find(group):
         starts = pending.snapshot.groups([group])
         siblings = pending.snapshot.tests(start.test_id for start in starts)
         unused = [each for each, test in siblings.items() if not _is_used(pending, test)]
         if len(unused) <= _MOST_ARMS:
             name, members = group, unused
-    if writer.load([name]):
+    if writer.find(name):
         raise ConflictError(f"there is an experiment {shown(name)}; give the test another id")
     state = State(name, Design(context=context), time.time())
     metrics = {_names(member, name)[0] for member in members}
@@ -336,13 +336,16 @@ def _take(writer: Writer, state: State, sent: dict[str, Operation], group: str |
     """
     data = Data([])
     tests = [test for test in state.tests if test.id in sent]
+    arms = {arm[0].arm: arm for arm in state.arms()}
     for test in tests:
         operation = sent[test.id]
         if not test.started:
             check_valid(test.id, operation.evidence)
         series = series_of(operation, test, data)
         if not data.looks:
-            _check_single_look(state, test, operation)
+            _check_single_look(test, operation)
+            for each in arms.pop(test.arm, ()):
+                each.plan = None
         data.series.append(series)
     admitted = looking.admit(writer, state, data)
     if admitted.conflicts:
@@ -353,12 +356,10 @@ def _take(writer: Writer, state: State, sent: dict[str, Operation], group: str |
     first = next(iter(sent.values()))
     weights = {name: first.detail[name] for name in WEIGHTS if name in first.detail}
     step = looking.take(writer, admitted, group or NO_GROUP, **weights)
-    writer.end(step.endings)
     more = {}
     if data.looks:
         more["looks"] = {test.id: _record_of_look(test, sent[test.id]) for test in tests}
-    writer.keep(state, "look", step, **more)
-    writer.close()
+    writer.finish(state, "look", step, **more)
 
 
 def _record_of_look(test: Test, operation: Operation) -> dict[str, Any]:
@@ -367,7 +368,7 @@ def _record_of_look(test: Test, operation: Operation) -> dict[str, Any]:
     return {"p_value": test.p_value, "e_value": None} | sent
 
 
-def _check_single_look(state: State, test: Test, operation: Operation) -> None:
+def _check_single_look(test: Test, operation: Operation) -> None:
     """A p-value for one look may end a planned test only if that has had no other."""
     if test.outcome in ("abandoned", "cancelled"):
         raise ConflictError(f"test {shown(test.id)} is {test.outcome}, which is final; restart it")
@@ -377,9 +378,6 @@ def _check_single_look(state: State, test: Test, operation: Operation) -> None:
             f"test {shown(test.id)} is an arm of an experiment with looks, so only its sequential "
             "test can finish it: another p-value would be a second chance at the same level"
         )
-    for each in state.tests:
-        if each.arm == test.arm:
-            each.plan = None
 
 
 def _check_grown(admitted: looking.Admitted) -> None:
@@ -403,7 +401,5 @@ def _give_up(writer: Writer, state: State, tests: list[Test], operation: Operati
     chosen = [test for test in state.tests if test.arm in arms] or tests
     kind = events.ABANDON if operation.kind == events.INVALID else operation.kind
     step = _GIVING_UP[kind](state, operation.detail.get("reason"), chosen)
-    writer.end(step.endings)
-    writer.keep(state, kind, step)
-    writer.close()
+    writer.finish(state, kind, step)
     return decision_of(writer.pending, tests[0])

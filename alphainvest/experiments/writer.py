@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import orjson
@@ -93,6 +93,7 @@ class Writer:
         self.pending = pending
         self._main: list[_Start | Ending] = []
         self._side: list[_Start | Ending] = []
+        self._unsent_endings = 0  # how many of the main queue are endings
         self._changes: list[_Change] = []
         self._as_loaded: dict[str, str | None] = {}
 
@@ -107,9 +108,13 @@ class Writer:
         self._as_loaded |= {name: event.detail for name, event in events.items()}
         return {name: stored_state(event) for name, event in events.items()}
 
+    def find(self, name: str) -> State | None:
+        """One experiment, if the stream has it."""
+        return self.load([name]).get(name)
+
     def load_one(self, name: str) -> State:
         """An experiment that must be there."""
-        return self.load([name]).get(name) or find_state(self.pending.snapshot, name)
+        return self.find(name) or find_state(self.pending.snapshot, name)
 
     def prefetch(self, table: Iterable[Scheduled]) -> None:
         """Read at once what the ledger has under the ids and groups that a table may need."""
@@ -135,7 +140,7 @@ class Writer:
         stored = self.pending.snapshot.tests([*ids, state.prefix] if is_new else ids)
         if not stored:
             return
-        first = state.primaries[0]
+        first = state.first_arm
         if is_new and state.prefix in stored and first.id not in stored:
             first.id = state.prefix
         for test in new:
@@ -201,15 +206,16 @@ class Writer:
             on_main = ending.test.role == "primary" and not ending.of_harm
             queue = self._main if on_main else self._side
             queue.append(ending)
+            self._unsent_endings += on_main
 
-    def keep(self, state: State, action: str, step: Step | None = None, **more: Any) -> None:
+    def keep(self, state: State, action: str, step: Step, **more: Any) -> None:
         """Have the state stored by `close`, if it has changed. `more` is kept beside its path.
 
         Args:
             action: What was done, such as "look". It names the event.
             step: The change, for the new points of its path. Its endings go to `end`.
         """
-        path = {"path": step.path} if step is not None and step.path else {}
+        path = {"path": step.path} if step.path else {}
         self._changes.append(_Change(state, action, path | more))
 
     def flush(self) -> None:
@@ -225,6 +231,7 @@ class Writer:
                 elif item.kind == FINISH:
                     _take_decision(item, event)
             queue.clear()
+        self._unsent_endings = 0
 
     def close(self) -> None:
         """Flush, and add an event for each experiment that has changed."""
@@ -247,14 +254,19 @@ class Writer:
             )
         self._changes.clear()
 
+    def finish(self, state: State, action: str, step: Step, **more: Any) -> None:
+        """`end`, `keep` and `close`, for a write whose last change this is."""
+        self.end(step.endings)
+        self.keep(state, action, step, **more)
+        self.close()
+
     def _outlooks(self, state: State) -> dict[str, dict[str, Any]]:
         """Give each new arm with looks its prior, and say what it declares at its start."""
         declared: dict[str, dict[str, Any]] = {}
         for test in state.primaries:
             if test.plan is None or test.prior or test.last or test.restatements:
                 continue
-            unsent = sum(isinstance(item, Ending) for item in self._main)
-            if self.learner.is_due(unsent=unsent):
+            if self.learner.is_due(unsent=self._unsent_endings):
                 self.flush()
                 self.learner.fit()
             context = {**test.context, **state.design.context}
@@ -314,21 +326,20 @@ def _operations(queue: list[_Start | Ending]) -> list[Operation]:
             groups[item.operation.id] = item.operation.group
             operations.append(item.operation)
         else:
-            operation = _operation(item)
-            group = groups.get(operation.id)
-            operations.append(operation._replace(group=group))
+            group = groups.get(item.test_id)
+            operations.append(_operation(item, group))
     return operations
 
 
-def _operation(ending: Ending) -> Operation:
+def _operation(ending: Ending, group: str | None) -> Operation:
     """An ending as the ledger takes it, with the measured effect if the test has had a look."""
     test = ending.test
-    test_id = test.harm_id if ending.of_harm else test.id
     detail: dict[str, Any] = {}
     if ending.reason is not None:
         detail["reason"] = ending.reason
+    operation = partial(Operation, ending.kind, ending.test_id, ending.p_value, group=group)
     if test.last is None or ending.kind not in ("finish", "abandon"):
-        return Operation(ending.kind, test_id, ending.p_value, detail=detail)
+        return operation(detail=detail)
     if test.metric:
         detail["metric"] = test.metric
     if test.plan is not None:
@@ -348,11 +359,11 @@ def _operation(ending: Ending) -> Operation:
         bounds=ending.bounds,
     )
     if ending.kind == FINISH:
-        return Operation(FINISH, test_id, ending.p_value, detail=detail, evidence=evidence)
+        return operation(detail=detail, evidence=evidence)
     for name in ("effect", "relative_effect", "std_error", "higher_is_better"):
         if (value := getattr(evidence, name)) is not None:
             detail[name] = value
-    return Operation(ending.kind, test_id, detail=detail)
+    return operation(detail=detail)
 
 
 def _take_level(start: _Start, event: Event) -> None:

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from alphainvest.stopping.layout import Floats
+from alphainvest.stopping.layout import LARGEST_Z, Floats
 
 AT_END = 0.75
 """The share of the level that is kept for the look at the end."""
 _BEFORE_END = 1 - AT_END
 _ROOT_TAU = np.sqrt(2 * np.pi)
-_HIGHEST_Z = 37.0
 _TINY = 1e-300
 
 
@@ -33,11 +32,12 @@ def anytime_p(z: ArrayLike, progress: ArrayLike, at_end: ArrayLike) -> Floats:
     >>> anytime_p(3.0, [0.5, 1.0], [False, True]).round(4).tolist()
     [0.1064, 0.0018]
     """
-    score = np.minimum(z, _HIGHEST_Z)
+    score = np.minimum(z, LARGEST_Z)
     crossing_rate = score * np.exp(-(score**2) / 2) / _ROOT_TAU
     interim = crossing_rate / (_BEFORE_END * np.clip(progress, _TINY, 1.0))
     interim = np.where(score <= 1, 1.0, interim)
-    return np.asarray(np.minimum(np.where(at_end, special.ndtr(-score) / AT_END, interim), 1.0))
+    last = special.ndtr(-score) / AT_END
+    return np.asarray(np.minimum(np.where(at_end, last, interim), 1.0))
 
 
 def anytime_z(level: ArrayLike, progress: ArrayLike, at_end: ArrayLike) -> Floats:

@@ -10,7 +10,7 @@ from scipy import special
 
 from alphainvest.errors import InputError
 from alphainvest.stopping import layout
-from alphainvest.stopping.layout import END, GO_ON, WIN, Floats
+from alphainvest.stopping.layout import END, GO_ON, LARGEST_Z, WIN, Floats
 from alphainvest.stopping.plan import EARLIEST, Plan
 from alphainvest.stopping.prior import Prior
 
@@ -18,7 +18,6 @@ _NEARLY = 0.98
 """A test that is ended this far along has its last look counted, however close the one before."""
 _ROUNDING = 1 + 1e-9
 """Lets a look that is meant to be at a limit reach it, whatever the division rounded off."""
-_LARGEST_Z = 37.0
 _TINY = 1e-12
 _UNKNOWN = 1e6
 """Stands for an unknown clock, as JSON has no NaN. No later logarithm can be ahead of it."""
@@ -53,8 +52,7 @@ class Judgement(NamedTuple):
         win_z: The win line.
         stop_z: The stop line, or −∞ where there is none.
         low_z: The interval starts this many standard errors on the worse side of the estimate.
-            It excludes the null just for a win.
-        high_z: The interval ends this many standard errors on the better side.
+            It excludes the null just for a win. On the better side it reaches `win_z` of them.
         win_chance: The chance, under the prior, that the test ends as a win.
         more_size: The further units that it is expected to take.
         carried: What the next look needs to know of these. Its length is fixed.
@@ -67,7 +65,6 @@ class Judgement(NamedTuple):
     win_z: Floats
     stop_z: Floats
     low_z: Floats
-    high_z: Floats
     win_chance: Floats
     more_size: Floats
     carried: list[float]
@@ -131,7 +128,6 @@ def judge(
         win_z=win_z,
         stop_z=np.fmin(table[layout.STOP_Z], win_z),
         low_z=low_z,
-        high_z=win_z,
         win_chance=table[layout.WIN_CHANCE],
         more_size=more_size,
         carried=np.where(np.isfinite(state), state, _UNKNOWN).tolist(),
@@ -144,7 +140,7 @@ def _tabulate(plan: Plan, looks: Looks, progress: Floats, final: bool) -> Floats
     if needs_days and np.isnan(looks.day).any():
         raise InputError("the test's plan counts days, so each look needs its day or date")
     table = np.full((layout.ROWS, len(progress)), np.nan)
-    table[layout.Z] = np.clip(looks.z, -_LARGEST_Z, _LARGEST_Z)
+    table[layout.Z] = np.clip(looks.z, -LARGEST_Z, LARGEST_Z)
     table[layout.OUTCOME] = GO_ON
     with np.errstate(divide="ignore", invalid="ignore"):
         table[layout.LOG_SIZE] = np.log(looks.size)

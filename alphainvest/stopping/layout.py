@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
+LARGEST_Z = 37.0
+"""Scores are cut off here, just before their p-values become too small for a float."""
+
 GO_ON, WIN, STOP, END = range(4)
 """A look's outcomes. STOP: going on is not worth the traffic. END: it ended without a win."""
 

@@ -80,7 +80,7 @@ class Plan:
 
     def _check(self, name: str, low: float, high: float, wanted: str) -> None:
         value: Any = getattr(self, name)
-        is_number = isinstance(value, Real) and not isinstance(value, bool)
+        is_number = isinstance(value, float | Real) and not isinstance(value, bool)
         if not (is_number and low <= value <= high and math.isfinite(value)):
             shown = "planned_size" if name == "size" else name
             raise InputError(f"{shown} is {value!r}; it must be a number, {wanted}")

@@ -5,6 +5,7 @@ drift has the test's prior. Going on is worth the chance of a real win, less the
 The stop line is where that comes to nothing.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -36,6 +37,16 @@ _REAL, _ANY, _TOTAL = range(3, 6)
 
 def fill_in(table: Floats, plan: Plan, level: float, prior: Prior) -> None:
     """Write each look's stop line, chance of a win, and share of the longest still to come."""
+    ahead, stop_line, first_stop = _solve(plan, level, prior)
+    _read_off(ahead, stop_line, first_stop, table)
+
+
+@functools.lru_cache(16)
+def _solve(plan: Plan, level: float, prior: Prior) -> tuple[Floats, Floats, float]:
+    """What lies ahead of each time and sum, the stop line, and the time at which that begins.
+
+    None of it depends on the looks, so an experiment's arms and a forecast's trials share it.
+    """
     drifts = prior.shift * math.sqrt(plan.longest) * np.exp(prior.spread * QUANTILES)
     np.minimum(drifts, _LARGEST_DRIFT, out=drifts)
     win_line = -special.ndtri(_TAIL * level * plan.spent(_TIMES * plan.longest))
@@ -56,7 +67,7 @@ def fill_in(table: Floats, plan: Plan, level: float, prior: Prior) -> None:
         (float(prior.gain), float(prior.harm)),
         (cost, first_verdict, max(first_stop, first_verdict)),
     )
-    _read_off(ahead, stop_line, first_stop, table)
+    return ahead, stop_line, first_stop
 
 
 @vector_step
