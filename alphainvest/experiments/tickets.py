@@ -95,14 +95,17 @@ def answer_group(
     state = writer.find(name)
     if state is None and any(_is_used(pending, each) for each in stored.values()):
         return None
-    first = ends[0].context.get("metric")
+    primary = ends[0].context.get("metric")
+    members = [_member(end, name, primary) for end in valid]
+    # With no valid primary test an arm cannot win, so its other members are not tested either.
+    arms = {test.arm for test in members if test.role == "primary"}
     if state is None or not state.groups:
         context = sources.shared_context(end.context for end in ends)
         state = State(name, Design(context=context), time.time())
-        state.tests = [_member(end, name, first) for end in valid]
+        state.tests = [test for test in members if test.arm in arms]
         state.tests += _guardrails(state, guardrails)
-        if not state.primaries:
-            state.tests = []
+    else:
+        _check_members(state, [it.id for it in members if it.arm in arms or it.id not in stored])
     by_id = {end.id: end for end in valid}
     by_id |= {
         f"{name}/{each.name}": Operation(events.FINISH, name, each.p_value, evidence=each)
@@ -110,17 +113,15 @@ def answer_group(
     }
     tests = {test.id: test for test in state.tests}
     if tests:
-        _check_members(state, [end.id for end in valid])
         sent = {key: by_id[key] for key in tests if key in by_id}
         _take(writer, state, sent, name)
-    # With no valid primary test nothing can win, so the other members are not tested either.
-    untested = {"reason": "the experiment's primary metric is invalid"}
-    return [
-        decision_of(pending, tests[end.id])
-        if end.id in tests
-        else _plain(pending, _invalid(end, untested))
-        for end in ends
-    ]
+    decisions = []
+    for end in ends:
+        if end.id in tests:
+            decisions.append(decision_of(pending, tests[end.id]))
+        else:
+            decisions.append(_plain(pending, _untested(end)))
+    return decisions
 
 
 def find(
@@ -232,10 +233,11 @@ def _plain(pending: PendingWrite, operation: Operation) -> Decision:
     return events.decision(pending.apply([operation])[0])
 
 
-def _invalid(end: Operation, detail: dict[str, str]) -> Operation:
-    """A member's ending turned into one that decides nothing, for the reason in `detail`."""
+def _untested(end: Operation) -> Operation:
+    """The ending of a member that is invalid, or whose arm is, as one that decides nothing."""
     if end.kind == events.INVALID:
         return end
+    detail = {"reason": "the experiment's primary metric is invalid"}
     return end._replace(
         kind=events.INVALID, p_value=None, e_value=None, detail=detail, evidence=None
     )

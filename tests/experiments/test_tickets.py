@@ -146,3 +146,20 @@ def test_explain_gives_a_p_value_that_rounds_to_zero_as_zero():
     successes = {"red": 50_000, "green": 70_000, "blue": 90_000}
     experiment.look({arm: {"count": 1_000_000, "successes": n} for arm, n in successes.items()})
     assert "alike has p = 0;" in str(experiment.explain())
+
+
+@pytest.mark.parametrize("empty", ["B", "C"])
+def test_an_arm_whose_primary_metric_is_invalid_holds_up_no_other_arm(stream, empty):
+    rows = [
+        {"metric": metric, "arm": arm, "count": 1000, "mean": 1.0, "variance": 1.0}
+        for metric in ("orders", "clicks")
+        for arm in ("control", "B", "C")
+    ]
+    rows["ABC".index(empty)]["count"] = 1
+    results = ab.analyse(rows, metrics=["orders", "clicks"])
+    decisions = stream.test_group("x", results)
+    invalid = [decision.id for decision in decisions if decision.status == "invalid"]
+    assert invalid == [f"x/orders/{empty}", f"x/clicks/{empty}"]
+    assert [decision.status for decision in decisions].count("finished") == 2
+    assert stream.test_group("x", results) == decisions
+    assert stream.experiment("x").verdict().verdict == "do not ship"
