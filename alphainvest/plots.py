@@ -5,6 +5,7 @@ pyplot or matplotlib's settings, so they are safe in a server.
 """
 
 import io
+import math
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,7 @@ import pandas as pd
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 from matplotlib.legend import Legend
 
 from alphainvest.errors import InputError
@@ -25,8 +27,8 @@ __all__ = ["discoveries", "features", "histogram", "levels", "narrowed", "power"
 BLUE, ORANGE, GREY, INK = "#1668b3", "#d9730d", "#b4bbc4", "#1f2933"
 RED = "#b42318"
 _OTHERS = ("#2a9d74", "#8e5bb5", "#56b4e9", "#a6761d", "#cc6699", "#6b7a8c", "#9aa31c")
-_SPACE = (8.4, 3.5)
-_NARROW = 3.9
+_WIDE, _NARROW = 8.4, 3.9  # in inches
+_PADS: dict[str, Any] = {"pad": 0.4, "h_pad": 1.0}  # in heights of the font
 _LEGEND: dict[str, Any] = {
     "frameon": False,
     "fontsize": 9,
@@ -125,7 +127,7 @@ def discoveries(
         rules = {getattr(tests, "attrs", {}).get("rule", "Discoveries"): tests}
     line = timeline(tests)
     ax = _axes(ax, "Discoveries so far", line)
-    kept = np.unique(np.linspace(0, len(tests) - 1, min(len(tests), 600)).astype(int))
+    kept = np.unique(np.linspace(0, len(tests) - 1, min(len(tests), 300)).astype(int))
     for n, (label, decided) in enumerate(rules.items()):
         total = np.cumsum(_rejected(decided, len(tests), label)[line.rows])[kept]
         style: dict[str, Any] = {"color": _OTHERS[(n - 1) % len(_OTHERS)], "linewidth": 1.2}
@@ -162,7 +164,7 @@ def histogram(tests: pd.DataFrame, ax: Axes | None = None, usual: float = 0.05) 
     p = p[~np.isnan(p)]
     close = None
     if ax is None:
-        ax, close = Chart(figsize=(_SPACE[0], 4.8), layout="constrained").subplots(2)
+        ax, close = _chart(height=4.8).subplots(2)
     counts = _draw_bars(_axes(ax, "Tests"), p, 0.05, 20)
     ax.set_ylim(0, max(counts.max() * 1.05, 1))
     _legend(ax)
@@ -207,7 +209,7 @@ def features(source: Any, ax: Axes | None = None) -> Figure:
     bars = ax.barh(range(len(names)), [usefulness[name] for name in names], 0.6, color=BLUE)
     ax.bar_label(bars, fmt="%.2f", padding=4, color=INK)
     ax.set_yticks(range(len(names)), map(_label, names), parse_math=False)
-    ax.set(xlabel="Usefulness (0 is none)", xlim=(0, max([0.5, *usefulness.values()]) * 1.1))
+    ax.set(xlabel="Usefulness (0 is none)", xlim=(0, max([0.5, *usefulness.values()]) * 1.15))
     ax.invert_yaxis()
     ax.grid(False)
     return _figure(ax)
@@ -236,16 +238,10 @@ def power(simulated: pd.DataFrame, ax: Axes | None = None) -> Figure:
 def narrowed(figure: Figure) -> Figure:
     """Lay one of these charts out again, in place, so that it can be read on a phone."""
     height = figure.get_figheight() * 0.85
+    legend_height = 0.0
     for ax in figure.axes:
         if (legend := ax.get_legend()) is not None:
-            labels = [text.get_text() for text in legend.get_texts()]
-            columns = 2 if max(map(len, labels), default=0) <= 28 else 1
-            legend.remove()
-            # Above the whole figure, it has the width of the axis's labels too.
-            place: Any = {"loc": "outside upper left", "ncols": columns, "handlelength": 1.4}
-            handles = [handle for handle in legend.legend_handles if handle is not None]
-            _plain(figure.legend(handles, labels, **_LEGEND | place))
-            height += 0.2 * len(labels) / columns
+            legend_height = _move_to_top(legend, figure)
         if isinstance(ax.xaxis.get_major_locator(), dates.AutoDateLocator):
             _dates(ax, 6)
         elif isinstance(ax.xaxis.get_major_locator(), ticker.MaxNLocator):
@@ -254,8 +250,21 @@ def narrowed(figure: Figure) -> Figure:
             wrapped = [textwrap.fill(label.get_text(), 18) for label in ax.get_yticklabels()]
             ax.set_yticks(ax.get_yticks(), wrapped, parse_math=False)
             height *= 1.3
-    figure.set_size_inches(_NARROW, height)
+    figure.set_size_inches(_NARROW, height + legend_height)
+    under_legend = (0, 0, 1, height / figure.get_figheight())
+    figure.set_layout_engine(TightLayoutEngine(rect=under_legend, **_PADS))
     return figure
+
+
+def _move_to_top(legend: Legend, figure: Figure) -> float:
+    """Put a legend above the whole figure, where it has more width. Returns its height."""
+    labels = [text.get_text() for text in legend.get_texts()]
+    handles = [handle for handle in legend.legend_handles if handle is not None]
+    columns = 2 if max(map(len, labels), default=0) <= 28 else 1
+    legend.remove()
+    place: Any = {"loc": "upper left", "ncols": columns, "handlelength": 1.4, "borderaxespad": 0}
+    _plain(figure.legend(handles, labels, **_LEGEND | place))
+    return 0.05 + 0.19 * math.ceil(len(labels) / columns)
 
 
 def _dates(ax: Axes, most: int) -> None:
@@ -264,10 +273,13 @@ def _dates(ax: Axes, most: int) -> None:
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
-def _axes(
-    ax: Axes | None, measure: str, line: Timeline | None = None, height: float = _SPACE[1]
-) -> Axes:
-    ax = ax or Chart(figsize=(_SPACE[0], height), layout="constrained").add_subplot()
+def _chart(height: float) -> Chart:
+    # A constrained layout would measure every label twice.
+    return Chart(figsize=(_WIDE, height), layout=TightLayoutEngine(**_PADS))
+
+
+def _axes(ax: Axes | None, measure: str, line: Timeline | None = None, height: float = 3.5) -> Axes:
+    ax = ax or _chart(height).add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(color=GREY, labelcolor=INK, labelsize=9)

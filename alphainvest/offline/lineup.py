@@ -36,7 +36,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """One rule's discoveries, by input row. `rejected` is None if it refused, as `note` says."""
+    """One rule's discoveries, by input row.
+
+    Attributes:
+        rejected: None if the rule refused, as `note` says.
+        conservative_nulls: Whether the guarantee needs more of null p-values than validity.
+    """
 
     label: str
     rejected: Bools | None
@@ -44,6 +49,7 @@ class Verdicts:
     online: bool = True
     note: str = ""
     refused: bool = False
+    conservative_nulls: bool = False
 
     def about(self) -> dict[str, Any]:
         """The columns that say what the discoveries are worth."""
@@ -121,9 +127,19 @@ def _decide(table: TestTable, order: Order, entry: Entry) -> Verdicts:
         if entry.history is not None:  # The learners refuse no table, so the history is at fault.
             raise
         return Verdicts(entry.label, None, online=rule.final, note=str(error), refused=True)
-    rejected = columns["rejected"]
-    note = "" if rule.final else "a decision can change as later tests arrive"
-    return Verdicts(entry.label, rejected, rule.promise_in_full(order.usage), rule.final, note)
+    return Verdicts(
+        entry.label,
+        columns["rejected"],
+        rule.promise_in_full(order.usage),
+        online=rule.final,
+        note="" if rule.final else "a decision can change as later tests arrive",
+        conservative_nulls=assumes_conservative_nulls(rule.name, vars(rule)),
+    )
+
+
+def assumes_conservative_nulls(name: str, settings: Mapping[str, Any]) -> bool:
+    """A rule does if it discards the p-values above some `tau`, or if it was told to."""
+    return _takes(name, "tau") or bool(settings.get("conservative_nulls"))
 
 
 def p_values(table: TestTable) -> Floats:

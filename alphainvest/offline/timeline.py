@@ -71,7 +71,7 @@ def numbers_of(tests: pd.DataFrame, name: str) -> Floats:
     return values
 
 
-def outline(y: Floats, stretches: int = 600) -> Ints:
+def outline(y: Floats, stretches: int = 300) -> Ints:
     """The points that draw the same line: the ends, and each stretch's lowest and highest."""
     if len(y) <= 3 * stretches:
         return np.arange(len(y))

@@ -183,7 +183,9 @@ class Appraisal:
             rows = rows[np.argsort(-(evidence.effect * evidence.better)[rows], kind="stable")]
             arms = self._frame[["metric"]].assign(group=self._groups).iloc[rows]
             rows = rows[~arms.duplicated() | arms.isna().any(axis=1)]
-        return np.isin(np.arange(len(self._frame)), rows)
+        counted = np.zeros(len(self._frame), bool)
+        counted[rows] = True
+        return counted
 
     def _why_no_total(self, counted: Bools, several_metrics: bool) -> str | None:
         if self.estimates.note is not None:

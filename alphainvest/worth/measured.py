@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from alphainvest.errors import InputError
 from alphainvest.worth.mixture import Bools, Floats, Ints
@@ -38,11 +37,11 @@ class Measured:
         return np.isfinite(self.effect) & np.isfinite(self.error) & (self.error > 0)
 
 
-def numbers(values: ArrayLike | None, name: str, count: int) -> Floats:
+def numbers(values: Any, name: str, count: int) -> Floats:
     """One number, or one for each test, with NaN where there is none."""
-    given = column(values, name, count)
+    given = column(values, name, count if np.ndim(values) else 1)
     try:
-        return np.asarray(given.astype("Float64").to_numpy(float, na_value=np.nan), np.float64)
+        return np.full(count, given.astype("Float64").to_numpy(float, na_value=np.nan))
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
 
@@ -58,9 +57,10 @@ def column(values: Any, name: str, count: int) -> "pd.Series[Any]":
     return pd.Series(values).reset_index(drop=True)
 
 
-def codes(values: ArrayLike | None, name: str, count: int) -> Ints:
+def codes(values: Any, name: str, count: int) -> Ints:
     """A number for each distinct label, and −1 for none."""
-    return pd.factorize(column(values, name, count), sort=True)[0]
+    given = column(values, name, count if np.ndim(values) else 1)
+    return np.full(count, pd.factorize(given, sort=True)[0])
 
 
 def refuse_negative(values: Floats, name: str) -> None:

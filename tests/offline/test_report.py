@@ -67,6 +67,16 @@ def test_the_comparison_is_that_of_compare(tests, report):
     assert re.search(r"lond-dep \d+ FDR Holds even if tests depend", words(report))
 
 
+def test_each_rule_gets_the_hints_that_its_assumption_calls_for():
+    rules = {"convex": {"rule": "paced", "conservative_nulls": True}}
+    rules |= {name: ai.rules.rule_class(name).example for name in ai.rules.names()}
+    report = ai.report([0.5], rule="addis", rules=rules)
+    rows = re.findall(r'<td class="note">(.*?)</td>', report.html, flags=re.S)
+    for note, assumption in zip(rows, report.comparison.assumption, strict=True):
+        assert ("unsafe" in note) == bool(re.search("conservative|convex", assumption))
+        assert ("Holds even if" in note) == ("any dependence" in assumption)
+
+
 def test_users_text_stays_text_in_the_page_its_charts_and_a_notebook(report):
     assert "<script" not in report.html
     assert f"When {MARKUP} is" in words(report)
@@ -258,7 +268,7 @@ def test_context_reads_as_it_was_given(values, labels):
 
 def test_a_long_history_gives_a_small_page():
     report = ai.report(Programme(tests=300_000, share=0.3).draw(), rule="saffron", rules=[])
-    assert len(report.html.encode()) < 4_000_000
+    assert len(report.html.encode()) < 3_000_000
     assert f"The other {report.summary.wins_lost - MOST_LISTED:,} are left out" in words(report)
     assert "Each list stops at 3,000 tests" in words(report).split("looked like")[0]
 

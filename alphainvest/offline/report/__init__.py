@@ -10,7 +10,6 @@ import pandas as pd
 
 from alphainvest.errors import InputError
 from alphainvest.inputs.guards import Trust
-from alphainvest.inputs.table import check_tests
 from alphainvest.offline.compare import read_truth, tabulate
 from alphainvest.offline.lineup import Rules, p_values, references
 from alphainvest.offline.report.checks import check_p_values
@@ -88,11 +87,11 @@ def report(
     given = {"rule": rule, "alpha": alpha, "seed": seed}
     settings = {name: value for name, value in given.items() if value is not None} | options
     subject = subject_of(source, context, settings, progress, trust)
-    table = check_tests(subject.tests, subject.context, trust=True)
+    table = subject.table
     p = p_values(table)
     real = read_truth(table.frame, truth, p)
     verdicts = [
-        *rivals(subject, table, rules),
+        *rivals(subject, rules),
         references(p, usual)[0],
         references(p, subject.alpha)[1],
     ]
@@ -100,7 +99,7 @@ def report(
     findings = check_p_values(fixed_p_values(table), usual, real)
     appraisal = subject.appraisal or Appraisal(table)
     summary = summarise(subject, appraisal, usual, findings)
-    page = render(subject, summary, table, appraisal, verdicts, comparison, title)
+    page = render(subject, summary, appraisal, verdicts, comparison, title)
     result = Report(summary, page, comparison, subject.tests)
     if path is not None:
         result.save(path)
@@ -109,8 +108,6 @@ def report(
 
 def check_name(path: "str | os.PathLike[str]") -> None:
     """Refuse a name that is not a page's, so that a slip cannot overwrite the data."""
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (
-        ".html",
-        ".htm",
-    ):
+    suffix = Path(path).suffix if isinstance(path, str | os.PathLike) else ""
+    if suffix.lower() not in (".html", ".htm"):
         raise InputError(f"a report is a web page, so the name '{path}' must end with .html")

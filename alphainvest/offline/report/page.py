@@ -105,14 +105,13 @@ def summarise(
 def render(
     subject: Subject,
     summary: Summary,
-    table: TestTable,
     appraisal: Appraisal,
     verdicts: Sequence[Verdicts],
     comparison: pd.DataFrame,
     title: str | None,
 ) -> str:
     """The page as HTML."""
-    tests = subject.tests
+    tests, table = subject.tests, subject.table
     rejected = tests["rejected"].to_numpy(bool)
     p, level = p_values(table), numbers_of(tests, "level")
     own_p_values = np.count_nonzero(~np.isnan(table.p_value))
@@ -124,7 +123,8 @@ def render(
     line, rule = timeline(tests), rule_class(subject.rule)
     latest = level[line.rows[~np.isnan(p[line.rows])]][-max(1, summary.tests // 20) :]
     dated = timeline(appraisal.table.frame).dated
-    undecided = Counter(statuses(appraisal.table)[appraisal.primary])
+    no_result = np.isnan(p_values(appraisal.table)) & appraisal.primary
+    undecided = Counter(statuses(appraisal.table, np.flatnonzero(no_result)))
     directed, harmful = bool(appraisal.side.any()), appraisal.side < 0
     if appraisal.table is not table:
         harmful = tests["id"].isin(appraisal.table.frame["id"][harmful]).to_numpy()
@@ -150,6 +150,7 @@ def render(
             has_effects=table.evidence is not None,
             assumes_higher=directed and not {"higher_is_better", "direction"} & {*tests},
             comparison=comparison.astype(object).where(comparison.notna(), None).to_dict("records"),
+            verdicts=verdicts,
             features=features,
             lessons=[breakdown(table, key, level, rejected, p == p) for key in useful],
             joint=not rule.final or rule.decides_by == "batch",

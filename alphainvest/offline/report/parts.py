@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
+from html import escape
 from typing import Any, NamedTuple
 
 import jinja2
@@ -21,6 +22,11 @@ class Cell(NamedTuple):
     text: str
     link: str = ""
     tone: str = ""
+
+    def __html__(self) -> str:
+        if self.link:
+            return f'<a href="{escape(self.link)}">{escape(self.text)}</a>'
+        return f'<span class="tag {self.tone}">{escape(self.text)}</span>'
 
 
 class Words(list[Any]):
@@ -98,6 +104,22 @@ def without_blanks(columns: Columns) -> Columns:
     return {heading: cells for heading, cells in columns.items() if any(cells)}
 
 
+def table_rows(columns: Columns) -> str:
+    """A table's body as HTML. A template's loops take several times as long over a long list."""
+    cells = [_column_html(heading, column) for heading, column in columns.items()]
+    rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*cells, strict=True)]
+    return "\n".join(rows)
+
+
+def _column_html(heading: str, column: Sequence[Any]) -> list[str]:
+    """Each cell carries its heading, which a phone shows above it. HTML needs no end tag."""
+    kind = "" if isinstance(column, Words) else ' class="num"'
+    opening = f'<td{kind} data-h="{escape(heading)}">'
+    return [
+        opening + (escape(cell) if isinstance(cell, str) else cell.__html__()) for cell in column
+    ]
+
+
 @cache
 def environment() -> jinja2.Environment:
     """Escapes all text, and finds `macros.html` and `style.css`. Add pages with `overlay`."""
@@ -110,5 +132,6 @@ def environment() -> jinja2.Environment:
     shown = ("chance", "count", "number", "percent", "short", "signed")
     templates.filters |= {name: getattr(formats, name) for name in shown}
     templates.tests["words"] = lambda column: isinstance(column, Words)
-    templates.globals |= {"span": formats.span, "tag": tag, "totals_table": totals_table}
+    called = (formats.span, table_rows, tag, totals_table)
+    templates.globals |= {function.__name__: function for function in called}
     return templates

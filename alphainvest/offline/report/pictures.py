@@ -7,6 +7,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import matplotlib
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from alphainvest import plots
@@ -33,5 +34,8 @@ def _image(figure: Figure) -> str:
     with _drawing, matplotlib.rc_context(settings), warnings.catch_warnings():
         # The browser draws the text, with fonts that matplotlib may lack.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(picture, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
+        # savefig would draw it twice, the first time only to lay it out.
+        figure.set_dpi(144)
+        canvas: Any = FigureCanvasSVG(figure)
+        canvas.print_svg(picture, metadata={"Date": None, "Creator": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -7,10 +7,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from alphainvest.errors import InputError
-from alphainvest.experiments.appraising import appraise
-from alphainvest.inputs.guards import Trust
+from alphainvest.inputs.guards import Trust, was_decided
 from alphainvest.inputs.table import TestTable, as_frame, check_tests
-from alphainvest.offline.lineup import Rules, Verdicts, decide_each, line_up
+from alphainvest.offline.lineup import (
+    Rules,
+    Verdicts,
+    assumes_conservative_nulls,
+    decide_each,
+    line_up,
+)
 from alphainvest.offline.replay import replay
 from alphainvest.records import Guarantee, Progress
 from alphainvest.rules import rule_class
@@ -19,7 +24,8 @@ from alphainvest.worth.appraisal import Appraisal
 if TYPE_CHECKING:
     from alphainvest.stream import Stream
 
-_RESULTS = ("level", "rejected", "wealth")
+_FACTS = {"rule", "alpha", "guarantee", "tests"}
+"""What a replay says of itself in `attrs`."""
 
 
 @dataclass(frozen=True)
@@ -27,17 +33,18 @@ class Subject:
     """Decided tests.
 
     Attributes:
+        table: The same tests, checked.
         settings: The rule's options that the reader should know of.
         stream: The name of the stored stream, if the decisions are its own.
         appraisal: For a stream, its tests with all that its experiments know of them.
     """
 
     tests: pd.DataFrame
+    table: TestTable
     rule: str
     alpha: float
     guarantee: Guarantee
     features: Mapping[str, float]
-    context: list[Any]
     settings: Mapping[str, Any] = field(default_factory=dict)
     stream: str | None = None
     advice: tuple[str, ...] = ()
@@ -54,9 +61,7 @@ def subject_of(
     about = tests.attrs
     if about.get("by") in tests and tests[about["by"]].nunique() > 1:
         raise InputError(f"a report is about one stream; choose the rows of one {about['by']}")
-    decided = {"rule", "alpha", "guarantee", "tests"} <= set(about) and set(_RESULTS) <= set(
-        tests.columns
-    )
+    decided = about.keys() >= _FACTS and was_decided(tests)
     if decided and context is None and not settings:
         if about["tests"] != len(tests):
             raise InputError(
@@ -65,20 +70,21 @@ def subject_of(
             )
         known = about.get("features", {})
         context = [name for name in tests.columns if str(name).removeprefix("context.") in known]
+        table = check_tests(tests, context, trust=True)
     else:
         settings = {name: about[name] for name in ("rule", "alpha") if decided} | settings
         table = check_tests(source, context, trust=trust)
-        context = list(table.columns.values())
         tests = replay(replace(table, given=table.frame), progress=progress, **settings)
+        table = replace(table, frame=tests, given=tests)
         about = tests.attrs
     shown = {key: settings[key] for key in settings if key not in ("rule", "alpha", "history")}
     features = about.get("features", {})
-    return Subject(
-        tests, about["rule"], about["alpha"], about["guarantee"], features, context, shown
-    )
+    return Subject(tests, table, about["rule"], about["alpha"], about["guarantee"], features, shown)
 
 
 def _of_stream(stream: "Stream", context: Any, settings: dict[str, Any]) -> Subject:
+    from alphainvest.experiments.appraising import appraise
+
     tests = stream.history()
     status = stream.status()
     stored = {**status.settings, "rule": status.rule, "alpha": status.alpha}
@@ -90,11 +96,11 @@ def _of_stream(stream: "Stream", context: Any, settings: dict[str, Any]) -> Subj
             )
     return Subject(
         tests,
+        check_tests(tests, tests.attrs.get("context"), trust=True),
         status.rule,
         status.alpha,
         status.guarantee,
         stream.features(),
-        list(tests.attrs.get("context", ())),
         {name: value for name, value in status.settings.items() if name != "alpha"},
         status.name,
         status.advice,
@@ -102,12 +108,17 @@ def _of_stream(stream: "Stream", context: Any, settings: dict[str, Any]) -> Subj
     )
 
 
-def rivals(subject: Subject, table: TestTable, rules: Rules) -> list[Verdicts]:
+def rivals(subject: Subject, rules: Rules) -> list[Verdicts]:
     """The subject's own decisions, then those of the other rules at their default settings."""
-    rejected = subject.tests["rejected"].to_numpy(bool)
-    own = Verdicts(subject.rule, rejected, subject.guarantee, rule_class(subject.rule).final)
+    own = Verdicts(
+        subject.rule,
+        subject.tests["rejected"].to_numpy(bool),
+        subject.guarantee,
+        online=rule_class(subject.rule).final,
+        conservative_nulls=assumes_conservative_nulls(subject.rule, subject.settings),
+    )
     if isinstance(rules, list | tuple) and not rules:
         return [own]
     entries = line_up(rules, subject.alpha, subject.settings.get("seed", 0), {})
     others = [entry for entry in entries if entry.label != subject.rule]
-    return [own, *decide_each(table, others)]
+    return [own, *decide_each(subject.table, others)]
