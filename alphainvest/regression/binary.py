@@ -1,9 +1,8 @@
 """Logistic regression."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from alphainvest.records import Evidence
 from alphainvest.regression import diagnostics
 from alphainvest.regression.clusters import ClusterErrors, clustered_design, wald_statistic
 from alphainvest.regression.encoding import Floats, listing
-from alphainvest.regression.firth import row_variances
+from alphainvest.regression.firth import information, row_variances
 from alphainvest.regression.fit import Fit, describe, t_tests
 from alphainvest.regression.inputs import Design, binary
 from alphainvest.regression.linear import identified, tested_rows, with_intercept
@@ -22,6 +21,8 @@ from alphainvest.regression.matrices import standardise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MOST_STEPS = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -131,15 +132,17 @@ def logistic(
     linear = identified(model)
     # Newton's method runs on orthogonal columns, so that their scales cannot upset it.
     rows, (U, d, V) = len(model.y), linear.factors
-    basis = np.vstack([np.ones(rows), U.T * np.sqrt(rows)]).T
+    basis = np.ones((rows, 1 + len(d)), order="F")
+    np.multiply(U, np.sqrt(rows), out=basis[:, 1:])
     slopes = V / d * np.sqrt(rows) / linear.columns.scale[:, None]
     back = np.block([[1, -linear.columns.centre @ slopes], [np.zeros((len(d), 1)), slopes]])
-    results = _maximise(basis, model.y)
-    if results is None:
+    with np.errstate(all="ignore"):
+        found = _maximise(basis, model.y)
+    if found is None:
         raise _separation(model)
-    estimate = back @ results.params
-    covariance = back @ results.cov_params() @ back.T
-    log_odds = basis @ results.params
+    estimate = back @ found.coordinates
+    covariance = back @ found.covariance @ back.T
+    log_odds = found.log_odds
     clusters = None
     tests = t_tests(estimate, np.sqrt(np.diag(covariance)), np.inf)
     if labels is not None:
@@ -165,23 +168,39 @@ def logistic(
     )
 
 
-def _maximise(basis: Floats, y: Floats) -> Any:
-    """statsmodels' fit, or None if the likelihood has no maximum."""
-    from statsmodels.discrete.discrete_model import Logit
+class _Maximum(NamedTuple):
+    coordinates: Floats
+    covariance: Floats
+    log_odds: Floats
 
+
+def _maximise(basis: Floats, y: Floats) -> _Maximum | None:
+    """The likelihood's maximum, or None if it has none."""
     # A fit to some of the rows saves most of the steps on all of them.
-    pilot = _maximise(basis[::16], y[::16]) if len(y) > 800 * basis.shape[1] else None
-    model = Logit(y, basis, check_rank=False, hasconst=True)
-    for start in [None] if pilot is None else [pilot.params, None]:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            try:
-                results = model.fit(start, maxiter=50, disp=False, tol=1e-5, ridge_factor=0)
-            except np.linalg.LinAlgError:
-                continue
+    if len(y) > 800 * basis.shape[1]:
+        pilot = _maximise(np.asfortranarray(basis[::16]), y[::16])
+        if pilot and (found := _newton(basis, y, pilot.coordinates)):
+            return found
+    return _newton(basis, y, np.zeros(basis.shape[1]))
+
+
+def _newton(basis: Floats, y: Floats, coordinates: Floats) -> _Maximum | None:
+    """Newton's method from `coordinates`; None if it does not settle."""
+    has_settled = False
+    for _ in range(_MOST_STEPS):
+        log_odds = basis @ coordinates
+        chance = special.expit(log_odds)
+        try:
+            covariance = np.linalg.inv(information(basis, chance * (1 - chance)))
+        except np.linalg.LinAlgError:
+            return None
+        if has_settled:
             # Along a separating direction the steps also stop, once the weights round to 0.
-            known = results.normalized_cov_params is not None
-            if results.mle_retvals["converged"] and known and results.bse.max() < 1e3:
-                return results
+            is_finite = np.sqrt(np.diag(covariance)).max() < 1e3
+            return _Maximum(coordinates, covariance, log_odds) if is_finite else None
+        step = covariance @ ((y - chance) @ basis)
+        coordinates = coordinates + step
+        has_settled = np.abs(step).max() <= 1e-5
     return None
 
 

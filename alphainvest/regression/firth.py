@@ -7,6 +7,8 @@ from alphainvest.regression.diagnostics import log_loss
 from alphainvest.regression.encoding import Floats
 from alphainvest.regression.matrices import factorise, standardise
 
+_BLOCK = 2048
+
 
 class FirthFit:
     """Firth's (1993) fit of a 0/1 response on [1 X]. X may lack full rank.
@@ -24,7 +26,7 @@ class FirthFit:
         coordinates = _maximise(basis, y)
         self.log_odds: Floats = basis @ coordinates
         self.estimate: Floats = back @ coordinates
-        covariance = np.linalg.inv(_information(basis, row_variances(self.log_odds)))
+        covariance = np.linalg.inv(information(basis, row_variances(self.log_odds)))
         self.std_error: Floats = np.sqrt(np.einsum("jk,jk->j", back @ covariance, back))
 
     @property
@@ -42,15 +44,20 @@ def row_variances(log_odds: Floats) -> Floats:
     return np.asarray(np.maximum(chance * (1 - chance), 1e-12))
 
 
-def _information(basis: Floats, weights: Floats) -> Floats:
-    return np.asarray((basis.T * weights) @ basis)
+def information(basis: Floats, variances: Floats) -> Floats:
+    """The Fisher information, summed over blocks of rows that fit in the processor's cache."""
+    total = np.zeros((basis.shape[1], basis.shape[1]))
+    for first in range(0, len(basis), _BLOCK):
+        rows = slice(first, first + _BLOCK)
+        total += (basis[rows].T * variances[rows]) @ basis[rows]
+    return total
 
 
 def _maximise(basis: Floats, y: Floats) -> Floats:
     def loss(coordinates: Floats) -> float:
         log_odds = basis @ coordinates
-        information = _information(basis, row_variances(log_odds))
-        return float(log_loss(y, log_odds).sum() - np.linalg.slogdet(information).logabsdet / 2)
+        volume = np.linalg.slogdet(information(basis, row_variances(log_odds))).logabsdet
+        return float(log_loss(y, log_odds).sum() - volume / 2)
 
     coordinates = np.zeros(basis.shape[1])
     coordinates[0] = special.logit((y.sum() + 0.5) / (len(y) + 1))
@@ -59,7 +66,7 @@ def _maximise(basis: Floats, y: Floats) -> Floats:
         log_odds = basis @ coordinates
         chance = special.expit(log_odds)
         variance = row_variances(log_odds)
-        inverse = np.linalg.inv(_information(basis, variance))
+        inverse = np.linalg.inv(information(basis, variance))
         leverage = variance * np.einsum("ik,ik->i", basis @ inverse, basis)
         score = (y - chance + leverage * (0.5 - chance)) @ basis
         step = inverse @ score
