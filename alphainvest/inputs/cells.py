@@ -37,6 +37,8 @@ ContextColumn = NDArray[Any] | Labels
 """An array of numbers, with NaN where one is missing; or Labels, which may be numbers too."""
 
 _CHUNK = 100_000
+_FEW_GROUPS = 1000
+"""Where a table of groups starts. By default pandas clears room for one on every row."""
 
 
 def p_values(frame: pd.DataFrame) -> Floats:
@@ -139,9 +141,9 @@ def _hashes(ids: "pd.Series[Any]") -> Ints:
 def groups(column: "pd.Series[Any]") -> Labels:
     """Each row's group in its one spelling, so that 7 and "7" are one group."""
     if _is_numpy(column, kinds="iu"):
-        codes, numbers = pd.factorize(column.to_numpy())
-        names = list(map(str, numbers.tolist()))
-        return Labels(codes.astype(np.int64), names)
+        codes, numbers = pd.factorize(column.to_numpy(), size_hint=_FEW_GROUPS)
+        names = [f"{number}" for number in numbers.tolist()]
+        return Labels(codes.astype(np.int64, copy=False), names)
     what = str(column.name)
     found = Labels.of(column, lambda cell: None if cell == "" else check_name(cell, what))
     spellings = np.array([*found.values, None], object)
@@ -175,7 +177,7 @@ def evidence_columns(frame: pd.DataFrame, bounds: Bounds | None) -> EvidenceColu
         if name in frame:
             cells = frame[name].infer_objects()
             if cells.dtype.kind in "fiu":
-                numbers[name] = _finite(cells)
+                numbers[name] = _finite(cells).copy()
     if "effect" not in numbers and "relative_effect" not in numbers:
         return None
     for name in evidence.NUMBERS:
@@ -214,6 +216,7 @@ def _methods(frame: pd.DataFrame) -> evidence.Texts:
 
 
 def _finite(column: "pd.Series[Any]") -> Floats:
-    """A column as floats, in which an infinite value counts as missing."""
+    """A column as floats, in which an infinite value counts as missing. It may be no copy."""
     numbers = column.to_numpy(float, na_value=np.nan)
-    return np.where(np.isinf(numbers), np.nan, numbers)
+    is_infinite = np.isinf(numbers)
+    return np.where(is_infinite, np.nan, numbers) if is_infinite.any() else numbers

@@ -15,9 +15,9 @@ def together(joined: Bools) -> Ints:
     >>> together(np.array([False, True, True, False])).tolist()
     [3, 2, 1, 1]
     """
-    index = np.arange(len(joined))
-    ends = np.append(np.flatnonzero(~joined), len(joined))
-    counts: Ints = ends[np.cumsum(~joined)] - index
+    bounds = np.append(np.flatnonzero(~joined), len(joined))
+    counts: Ints = np.repeat(bounds, np.diff(bounds, prepend=0))
+    counts -= np.arange(len(joined))
     return counts
 
 

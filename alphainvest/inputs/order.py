@@ -15,7 +15,7 @@ import pandas as pd
 
 from alphainvest.errors import InputError
 from alphainvest.inputs.groups import late_member, together
-from alphainvest.inputs.names import ABANDONED, INVALID, MARKS, RUNNING
+from alphainvest.inputs.names import ABANDONED, FINISHED, INVALID, MARKS, RUNNING
 from alphainvest.inputs.roles import TIMES, set_aside
 from alphainvest.rules.events import ABANDON, FINISH, KINDS, START, TEST, Bools, Ints, Usage
 from alphainvest.tables.rows import fail_at, fail_if_any, row_numbers
@@ -81,11 +81,10 @@ def find_order(table: "TestTable", lags: bool) -> Order:
 
     status = table.status
     if status is None:
-        status = np.zeros(len(table), np.int64)
+        status = np.full(len(table), FINISHED, np.int8)
     rows, ties = _starts(table, status != INVALID, started, finished)
-    count = len(rows)
-    # Its index lets an error name the user's row for a test's place in the order.
-    tests = pd.DataFrame(index=pd.Index(row_numbers(frame)[rows], name="row"))
+    count = len(ties)
+    status = status[rows]
 
     own_start = np.arange(1, count + 1)
     release = own_start
@@ -93,14 +92,16 @@ def find_order(table: "TestTable", lags: bool) -> Order:
         release = _release_by_time(started[rows], finished[rows], ties)
     decision_time = _counts(table, "decision_time", rows)
     if decision_time is not None:
-        release = np.maximum(release, _release_by_decision_time(decision_time, tests))
+        by_decision_time = _release_by_decision_time(decision_time, _numbered(frame, rows))
+        release = np.maximum(release, by_decision_time)
     lag = _counts(table, "lag", rows)
     if lag is not None and lags:
-        release = np.maximum(release, _release_by_lag(np.maximum(lag, 0), tests))
+        by_lag = _release_by_lag(np.maximum(lag, 0), _numbered(frame, rows))
+        release = np.maximum(release, by_lag)
         if (lag > 0).any():
             usage |= Usage.LAGS
     release = np.minimum(release, count)
-    release[status[rows] == RUNNING] = count
+    release[status == RUNNING] = count
 
     joined = shares = None
     if table.groups is not None:
@@ -112,7 +113,7 @@ def find_order(table: "TestTable", lags: bool) -> Order:
         release = np.maximum(release, np.arange(count) + shares)
         scattered = _is_scattered(codes, joined)
         if scattered:
-            _check_no_late_member(table, codes, release, tests)
+            _check_no_late_member(table, codes, release, _numbered(frame, rows))
         if scattered or joined.any():
             usage |= Usage.GROUPS
 
@@ -120,19 +121,16 @@ def find_order(table: "TestTable", lags: bool) -> Order:
         usage |= Usage.OVERLAP
     usage |= _unfinished_usage(status)
 
-    events = _events(release, _by_finish(rows, finished, ties), status[rows])
+    events = _events(release, _by_finish(rows, finished, ties), status)
     held = lags and holds_outcomes(table)
     if not held:
         events = _merged(events)
-    in_order = np.array_equal(rows, np.arange(len(table)))
-    return Order(
-        rows=slice(None) if in_order else rows,
-        events=events,
-        joined=joined,
-        together=shares,
-        usage=usage,
-        held=held,
-    )
+    return Order(rows, events, joined=joined, together=shares, usage=usage, held=held)
+
+
+def _numbered(frame: pd.DataFrame, rows: Ints | slice) -> pd.DataFrame:
+    """A frame whose index lets an error name the user's row for a test's place in the order."""
+    return pd.DataFrame(index=pd.Index(row_numbers(frame)[rows], name="row"))
 
 
 def _is_scattered(codes: Ints, joined: Bools) -> bool:
@@ -176,8 +174,8 @@ def _never_falls(values: Ints) -> bool:
 
 def _starts(
     table: "TestTable", counted: Bools, started: Ints | None, finished: Ints | None
-) -> tuple[Ints, Ints]:
-    """The rows in order of start, and for each a number that orders the events of one moment.
+) -> tuple[Ints | slice, Ints]:
+    """The rows as in `Order`, and for each a number that orders the events of one moment.
 
     Args:
         table: If its groups are its experiments, each one's rows are brought together.
@@ -192,13 +190,15 @@ def _starts(
     ties = np.arange(len(rows))
     if started is not None and finished is not None:
         ties = np.argsort(started[rows], kind="stable")
-    return rows[ties], ties
+        rows = rows[ties]
+    in_order = len(rows) == len(table) and _never_falls(rows)
+    return slice(None) if in_order else rows, ties
 
 
-def _by_finish(rows: Ints, finished: Ints | None, ties: Ints) -> Ints:
+def _by_finish(rows: Ints | slice, finished: Ints | None, ties: Ints) -> Ints:
     """The tests' places in order of finish, which is that of their starts if no time says."""
     if finished is None:
-        return np.arange(len(rows))
+        return ties
     return np.lexsort((ties, finished[rows]))
 
 
@@ -262,7 +262,7 @@ def _ranks(starts: "pd.Series[Any]", ends: "pd.Series[Any]") -> tuple[Ints, Ints
     return started, finished
 
 
-def _counts(table: "TestTable", name: str, rows: Ints) -> Ints | None:
+def _counts(table: "TestTable", name: str, rows: Ints | slice) -> Ints | None:
     """A column of whole numbers in order of start; −1 where a cell is empty."""
     values = table.numbers(name)
     if values is None:
@@ -353,23 +353,26 @@ def _events(release: Ints, by_finish: Ints, status: Ints) -> Ints:
         by_finish: The order of the ends that have the same release.
         status: For each test. One that is running has no end.
     """
-    ends = by_finish[status[by_finish] != RUNNING]
-    ends = ends[np.argsort(release[ends], kind="stable")]
-    slots = release[ends] + np.arange(len(ends))
+    ends = by_finish[(status != RUNNING)[by_finish]]
+    slots = release[ends]
+    if not _never_falls(slots):
+        by_release = np.argsort(slots, kind="stable")
+        ends, slots = ends[by_release], slots[by_release]
+    slots += np.arange(len(ends))
     starts = np.ones(len(release) + len(ends), bool)
     starts[slots] = False
     events = np.empty(len(starts), np.int64)
     events[starts] = np.arange(START, KINDS * len(release), KINDS)
     events[slots] = ends * KINDS + FINISH
-    abandoned = slots[status[ends] == ABANDONED]
+    abandoned = slots[(status == ABANDONED)[ends]]
     events[abandoned] += ABANDON - FINISH
     return events
 
 
 def _merged(events: Ints) -> Ints:
     """A start followed at once by its own finish is one event."""
-    is_start = events[:-1] % KINDS == START
-    whole = np.flatnonzero(is_start & (np.diff(events) == FINISH - START))
+    near = np.flatnonzero(np.diff(events) == FINISH - START)
+    whole = near[events[near] % KINDS == START]
     if not len(whole):
         return events
     events[whole] |= FINISH
