@@ -6,6 +6,7 @@ on the nonzero coefficients finish where correlated columns would make it crawl.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,10 +18,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def compiled(function: _Function) -> _Function:
-    """Compile on first use, keep the result on disk, and let other threads run meanwhile."""
+    """Compile on first use, keep the result on disk if possible, and let other threads run."""
     flags = {"reassoc", "contract", "nsz", "arcp"}
-    jit = numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")
-    return cast(_Function, jit(function))
+    jit = partial(numba.njit, nogil=True, fastmath=flags, error_model="numpy")
+    try:
+        return cast(_Function, jit(cache=True)(function))
+    except RuntimeError:  # Neither the package's folder nor the user's cache is writable.
+        return cast(_Function, jit()(function))
 
 
 @compiled

@@ -7,7 +7,7 @@ from sklearn.linear_model import Lasso as Theirs
 
 import alphainvest as ai
 from alphainvest.regression.matrices import standardise
-from alphainvest.selection import parallel
+from alphainvest.selection import parallel, solver
 from alphainvest.selection.lasso import Lasso
 from alphainvest.selection.problem import Problem
 from tests.regression.data import reference, simulated
@@ -62,3 +62,11 @@ def test_threads_change_no_result_and_progress_reaches_its_end(monkeypatch, meth
     )
     assert_allclose(shared.table["std_error"], alone.table["std_error"], rtol=1e-12)
     assert calls == [(done + 1, len(calls)) for done in range(len(calls))] != []
+
+
+def test_the_solver_compiles_where_no_cache_can_be_written(monkeypatch):
+    def no_place(self):
+        raise RuntimeError("cannot cache function: no locator available")
+
+    monkeypatch.setattr(solver.numba.core.dispatcher.Dispatcher, "enable_caching", no_place)
+    assert solver.compiled(lambda numbers: numbers[1])(np.arange(3.0)) == 1
