@@ -165,7 +165,7 @@ class TestTable:
             columns: Each result's name, with a value for each of the table's rows.
         """
         own = {
-            _spare(self.given, name) if name in columns else name: column
+            spare_name(self.given, name) if name in columns else name: column
             for name, column in self.given.items()
         }
         for name in ("p_value", "e_value"):
@@ -428,7 +428,7 @@ def _take(table: TestTable, rows: Ints, origin: Origin) -> TestTable:
     return _checked(frame, given=given, layout=table.layout, origin=origin)
 
 
-def _spare(frame: pd.DataFrame, name: Hashable) -> Hashable:
+def spare_name(frame: pd.DataFrame, name: Hashable) -> Hashable:
     """The name, with `_input` added until no column has it."""
     while name in frame:
         name = f"{name}_input"

@@ -10,7 +10,7 @@ from alphainvest.errors import InputError, refuse_misspelt_keywords
 from alphainvest.inputs.evidence import out_of_reach
 from alphainvest.inputs.guards import Trust, check_trust
 from alphainvest.inputs.names import CONTEXT_PREFIX, OWN_COLUMNS
-from alphainvest.inputs.table import TestTable, check_tests
+from alphainvest.inputs.table import TestTable, check_tests, spare_name
 from alphainvest.offline.replay import replay
 from alphainvest.records import Guarantee
 from alphainvest.regression.encoding import Floats, as_numbers, is_number
@@ -63,7 +63,8 @@ def screen(
 
     Returns:
         The cases with `p_value`, `level`, `rejected`, and a `reason` where the level was out of
-        reach. `attrs` has the `guarantee`, and `advice` if the negatives were too few.
+        reach. An input column with such a name is kept with the suffix `_input`. `attrs` has the
+        `guarantee`, and `advice` if the negatives were too few.
 
     >>> cases = pd.DataFrame({"score": [1.5, 0.2, 0.7]})
     >>> screen(cases, np.linspace(0, 1, 10_000), alpha=0.2, rule="paced")["rejected"].tolist()
@@ -93,12 +94,14 @@ def screen(
     decided, guarantee = _decide(check_tests(tests, keys, trust=trust), stream, storage, settings)
 
     level = decided["level"].to_numpy()
-    result: pd.DataFrame = cases.assign(
-        p_value=tests["p_value"].to_numpy(),
-        level=level,
-        rejected=decided["rejected"].to_numpy(),
-        reason=np.array(list(map(out_of_reach, smallest, level)), object),
-    )
+    answers = {
+        "p_value": tests["p_value"].to_numpy(),
+        "level": level,
+        "rejected": decided["rejected"].to_numpy(),
+        "reason": np.array(list(map(out_of_reach, smallest, level)), object),
+    }
+    kept = cases.rename(columns={name: spare_name(cases, name) for name in answers})
+    result: pd.DataFrame = kept.assign(**answers)
     given_the_set = f"{guarantee}; the known negatives void this with chance {risk:g} at most"
     result.attrs = {"guarantee": given_the_set, "advice": _advice(known, level, smallest)}
     return result

@@ -108,6 +108,15 @@ def test_a_table_one_case_at_a_time_and_the_command_agree(cli):
     assert f"{expected['rejected'].sum()} discoveries among 150" in cli(*command).stdout
 
 
+@pytest.mark.parametrize("name", ["p_value", "level", "rejected", "reason"])
+def test_a_column_with_the_name_of_a_result_is_kept(name):
+    cases = simulated(10, 5)
+    plain = screen(cases, NEGATIVES, rule="paced")
+    result = screen(cases.assign(**{name: cases["site"]}), NEGATIVES, rule="paced")
+    assert result.pop(f"{name}_input").tolist() == cases["site"].tolist()
+    pd.testing.assert_frame_equal(result, plain)
+
+
 def test_an_earlier_screening_is_a_history_in_memory_and_in_a_stream(tmp_path):
     earlier = screen(simulated(300, 4), NEGATIVES, strata="site", rule="paced")
     cases, settings = simulated(10, 5), {"strata": "site", "history": earlier}
