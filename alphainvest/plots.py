@@ -62,12 +62,14 @@ def levels(
     floor = 10 ** max(np.floor(np.log10(min(strictest, usual))) - 1, -12)
     ax = _axes(ax, "p-value", line)
     size = float(np.clip(600 / np.sqrt(len(p) + 1), 2.5, 26))
-    for chosen, colour, label in (
+    kinds = [
         (~found & ((p > usual) | harm), GREY, "No win"),
         (~found & (p <= usual) & ~harm, ORANGE, f"p ≤ {usual:g}, does not hold up"),
-        *([(found & harm, RED, "Harm")] if (found & harm).any() else []),
-        (found & ~harm, BLUE, "Win" if harm.any() else "Discovery"),
-    ):
+    ]
+    if (found & harm).any():
+        kinds.append((found & harm, RED, "Harm"))
+    kinds.append((found & ~harm, BLUE, "Win" if harm.any() else "Discovery"))
+    for chosen, colour, label in kinds:
         x, y = line.x[chosen], np.maximum(p[chosen], floor)
         dots = distinct_dots(x, np.log(y))
         many = len(p) > 500

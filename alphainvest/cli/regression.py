@@ -220,7 +220,8 @@ def select(
         destination = replace(destination, name=None)
     else:
         destination.require_named()
-        names = names or ["polyhedral"] * logistic
+        if logistic and not names:
+            names = ["polyhedral"]
         if len(names) != 1 and (stream or correct):
             flag = "--stream" if stream else "--correct"
             raise InputError(f"{flag} needs one --method, chosen before you see any result")

@@ -118,9 +118,8 @@ def _learn(market: Market, number: int, previous: ScoreModel, seen: Seen) -> Sco
 def _usefulness(encoding: Encoding, crossing: Crossing, spreads: Floats) -> dict[str, float]:
     """The spread of each key's effect, its pairs included, widest first."""
     totals = dict.fromkeys((key.name for key in encoding.keys), 0.0)
-    for names, spread in zip(
-        [*((name,) for name in totals), *crossing.names()], spreads, strict=True
-    ):
+    parts = [*((name,) for name in totals), *crossing.names()]
+    for names, spread in zip(parts, spreads, strict=True):
         for name in names:
             totals[name] = math.hypot(totals[name], spread)
     return {name: round(totals[name], 3) for name in sorted(totals, key=lambda name: -totals[name])}

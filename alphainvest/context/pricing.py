@@ -134,9 +134,8 @@ def _chance(tuning: Tuning, size: Floats, richness: float, known: int, position:
 
     So it is high while the stream is young, and higher if a history has done the teaching.
     """
-    young = (
-        (tuning.young_chance + 5 * richness) * np.sqrt(max(known, position) + 10) / (position + 10)
-    )
+    scale = tuning.young_chance + 5 * richness
+    young = scale * np.sqrt(max(known, position) + 10) / (position + 10)
     chance: Floats = np.maximum(0.18 * np.sqrt(size), max(young, 0.03))
     return chance
 

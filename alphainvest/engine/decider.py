@@ -96,9 +96,8 @@ class Decider:
         while row < len(tests):
             position = int(tests.position[row])
             number = self.model_number(position)
-            end = min(
-                len(tests), row + min(_CHUNK, self._schedule(position)[number + 1] - position)
-            )
+            until_next_model = self._schedule(position)[number + 1] - position
+            end = min(len(tests), row + _CHUNK, row + until_next_model)
             rows = slice(row, end)
             model = models.get(number, batch)
             model.fill(tests.position[rows], batch.context.take(rows), tests.terms[rows])

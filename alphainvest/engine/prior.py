@@ -43,7 +43,6 @@ class Prior:
         """From a frame or a stream. With no `context`, every column not our own is context."""
         from alphainvest.inputs.guards import check_trust
         from alphainvest.inputs.names import OWN_COLUMNS
-        from alphainvest.inputs.order import order_events
         from alphainvest.inputs.table import as_frame, check_tests
 
         stream = history.name if hasattr(history, "within") else None
@@ -61,7 +60,7 @@ class Prior:
             # The learner sees a history all at once, so its order and groups cannot matter.
             trusted = check_trust(trust) | {"order"}
             table = check_tests(frame.assign(group=None, batch=None), present, trust=trusted)
-            rows = np.arange(len(table))[order_events(table, lags=False).rows]
+            rows = np.arange(len(table))[table.order.rows]
             rows = rows[~np.isnan(table.p_value[rows])][-MAX_HISTORY_TESTS:]
             table = check_tests(table.frame.iloc[rows], present, trust=True)
             ids = table.ids if "id" in frame else None

@@ -68,6 +68,13 @@ class EvidenceColumns:
             bounds=bounds,
         )
 
+    def sides(self, rows: Ints | slice = slice(None)) -> Ints:
+        """1 for a test that measured a gain, −1 for a harm, and 0 if that is not known."""
+        effect = self.effect[rows]
+        estimate = np.where(np.isnan(effect), self.relative_effect[rows], effect)
+        sign = np.nan_to_num(np.sign(estimate - self.null_value[rows]))
+        return sign.astype(np.int64) * self.better[rows]
+
 
 class Findings(NamedTuple):
     """What decided tests say of their effects.
@@ -108,11 +115,7 @@ def findings(
     rejected = np.asarray(rejected, bool)
 
     # One-sided or not, a discovery lies on the side of the null where its estimate is.
-    effect = evidence.effect[rows]
-    estimate = np.where(np.isnan(effect), evidence.relative_effect[rows], effect)
-    side = np.sign(estimate - evidence.null_value[rows])
-    side = np.nan_to_num(side).astype(np.int64)
-    direction = _DIRECTIONS[side * evidence.better[rows] * rejected]
+    direction = _DIRECTIONS[evidence.sides(rows) * rejected]
 
     # A rule that decides by e-values or by batch has no level at which the interval would agree.
     agrees = np.where(rejected, p_value <= level, p_value > level)

@@ -47,9 +47,9 @@ class Order:
     held: bool = False
 
 
-def order_events(table: "TestTable", lags: bool = True) -> Order:
-    """The events of a table. A live stream passes `lags=False`, as its lags outlast the call."""
-    if lags and "lag" in table.frame:
+def order_events(table: "TestTable") -> Order:
+    """The events of a table, with its lags."""
+    if "lag" in table.frame:
         return find_order(table, lags=True)
     return table.order
 

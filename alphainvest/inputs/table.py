@@ -198,9 +198,7 @@ class TestTable:
 
     def context(self, keys: Sequence[str] | None = None) -> Context:
         """The context as the learner takes it, or only some of its keys."""
-        if keys is None:
-            keys = list(self.columns)
-        context = Context.blank(len(self), sorted(keys))
+        context = Context.blank(len(self), sorted(self.columns if keys is None else keys))
         labels: list[list[str]] = []
         for j, key in enumerate(context.keys):
             column = self.context_columns[key]

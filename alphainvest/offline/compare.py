@@ -9,14 +9,7 @@ import pandas as pd
 from alphainvest.errors import InputError, refuse_misspelt_keywords
 from alphainvest.inputs.guards import Trust
 from alphainvest.inputs.table import check_tests
-from alphainvest.offline.lineup import (
-    Rules,
-    Verdicts,
-    decide_each,
-    line_up,
-    p_values,
-    references,
-)
+from alphainvest.offline.lineup import Rules, Verdicts, decide_each, line_up, p_values, references
 from alphainvest.records import Progress
 from alphainvest.rules import make_rule
 from alphainvest.rules.events import Bools, Floats

@@ -67,7 +67,7 @@ def line_up(rules: Rules, alpha: float, seed: int, options: Mapping[str, Any]) -
     entries, unused = [], set(options)
     for label, own in _labelled(rules, options).items():
         name = own.pop("rule", label)
-        shared = {key: value for key, value in options.items() if _takes(name, key)}
+        shared = {key: value for key, value in options.items() if takes(name, key)}
         history = own.pop("history", None)
         rule = make_rule(name, **{"alpha": alpha, "seed": seed, **shared, **own})
         if "history" in options and learner_for(rule):
@@ -102,7 +102,8 @@ def _labelled(rules: Rules, options: Mapping[str, Any]) -> dict[str, dict[str, A
     return labelled
 
 
-def _takes(name: str, option: str) -> bool:
+def takes(name: str, option: str) -> bool:
+    """Whether the rule of this name has an option."""
     return any(field.name in (option, f"{option}_") for field in fields(rule_class(name)))
 
 
@@ -139,7 +140,7 @@ def _decide(table: TestTable, order: Order, entry: Entry) -> Verdicts:
 
 def assumes_conservative_nulls(name: str, settings: Mapping[str, Any]) -> bool:
     """A rule does if it discards the p-values above some `tau`, or if it was told to."""
-    return _takes(name, "tau") or bool(settings.get("conservative_nulls"))
+    return takes(name, "tau") or bool(settings.get("conservative_nulls"))
 
 
 def p_values(table: TestTable) -> Floats:

@@ -49,9 +49,8 @@ class Programme:
             object.__setattr__(self, name, whole(name, getattr(self, name), low, MAX_TESTS))
         for name, high in (("share", 1), ("effect", 100), ("correlation", 1), ("context", 10)):
             value: Any = getattr(self, name)
-            if isinstance(value, bool) or not (
-                isinstance(value, Real) and 0 <= float(value) <= high
-            ):
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and 0 <= value <= high):
                 raise InputError(f"{name} is {value!r}; it must be a number from 0 to {high}")
         if self.effect == 0 and self.share > 0:
             raise InputError("effect is 0, which is no effect; for that, set share to 0")
@@ -100,9 +99,8 @@ class Programme:
         density = np.exp(-(promise**2) / 2)
 
         def excess(odds: float) -> float:
-            return float(
-                np.average(expit(odds + self.context * promise), weights=density) - self.share
-            )
+            chance = expit(odds + self.context * promise)
+            return float(np.average(chance, weights=density) - self.share)
 
         return float(brentq(excess, -1000, 1000))
 

@@ -58,14 +58,14 @@ def times_of(tests: pd.DataFrame, name: str) -> "pd.Series[Any] | None":
 
 def numbers_of(tests: pd.DataFrame, name: str) -> Floats:
     """A column as floats. `p_value` is 1/e for a test that has only an e-value."""
-    if not isinstance(tests, pd.DataFrame) or not (
-        name in tests or (name == "p_value" and "e_value" in tests)
-    ):
+    columns = tests.columns if isinstance(tests, pd.DataFrame) else ()
+    has_e_values = name == "p_value" and "e_value" in columns
+    if name not in columns and not has_e_values:
         raise InputError(f"there is no column '{name}'; give the result of replay or history")
     values = np.full(len(tests), np.nan)
     if name in tests:
         values = tests[name].to_numpy(float, na_value=np.nan)
-    if name == "p_value" and "e_value" in tests:
+    if has_e_values:
         bound = 1 / np.maximum(numbers_of(tests, "e_value"), 1)
         values = np.where(np.isnan(values), bound, values)
     return values

@@ -131,11 +131,10 @@ def logistic(
     model = binary(model)
     linear = identified(model)
     # Newton's method runs on orthogonal columns, so that their scales cannot upset it.
-    rows, (U, d, V) = len(model.y), linear.factors
-    basis = np.ones((rows, 1 + len(d)), order="F")
+    rows, U = len(model.y), linear.factors.U
+    basis = np.ones((rows, 1 + U.shape[1]), order="F")
     np.multiply(U, np.sqrt(rows), out=basis[:, 1:])
-    slopes = V / d * np.sqrt(rows) / linear.columns.scale[:, None]
-    back = np.block([[1, -linear.columns.centre @ slopes], [np.zeros((len(d), 1)), slopes]])
+    back = linear.columns.loadings(linear.factors, np.sqrt(rows))
     with np.errstate(all="ignore"):
         found = _maximise(basis, model.y)
     if found is None:
@@ -191,7 +190,7 @@ def _newton(basis: Floats, y: Floats, coordinates: Floats) -> _Maximum | None:
         log_odds = basis @ coordinates
         chance = special.expit(log_odds)
         try:
-            covariance = np.linalg.inv(information(basis, chance * (1 - chance)))
+            covariance: Any = np.linalg.inv(information(basis, chance * (1 - chance)))
         except np.linalg.LinAlgError:
             return None
         if has_settled:

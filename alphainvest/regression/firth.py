@@ -19,10 +19,9 @@ class FirthFit:
 
     def __init__(self, X: Floats, y: Floats) -> None:
         columns = standardise(X)
-        self.factors = U, d, V = factorise(columns.Z)
-        basis = np.column_stack([np.ones(len(y)), U])
-        slopes = V / d / columns.scale[:, None]
-        back = np.block([[1, -columns.centre @ slopes], [np.zeros((len(V), 1)), slopes]])
+        self.factors = factorise(columns.Z)
+        basis = np.column_stack([np.ones(len(y)), self.factors.U])
+        back = columns.loadings(self.factors)
         coordinates = _maximise(basis, y)
         self.log_odds: Floats = basis @ coordinates
         self.estimate: Floats = back @ coordinates

@@ -119,9 +119,8 @@ class Formula:
                 return terms
             case ast.BinOp(left, ast.Pow() | ast.Mult() as sign, right):
                 first, second = self._expand(left), self._expand(right)
-                return (first + second if isinstance(sign, ast.Mult) else []) + _cross(
-                    first, second
-                )
+                main_effects = first + second if isinstance(sign, ast.Mult) else []
+                return main_effects + _cross(first, second)
             case ast.BinOp():
                 raise InputError(f"write arithmetic on columns as I({self._label(node)})")
         return [(self._variable(node),)]

@@ -220,10 +220,8 @@ def _build(
 
 
 def _response(values: "pd.Series[Any]", name: str) -> tuple[Floats, list[str]]:
-    if (
-        not encoding.is_number(values.dtype)
-        and values.astype(str).str.lower()[values.notna()].nunique() == 2
-    ):
+    is_text = not encoding.is_number(values.dtype)
+    if is_text and values.dropna().astype(str).str.lower().nunique() == 2:
         coded = encoding.typed(values)
         if isinstance(coded, pd.Categorical):
             coded = coded.remove_unused_categories()
@@ -272,9 +270,8 @@ def _encode(columns: dict[str, Any], terms: list[Term]) -> tuple[Floats, list[st
         for name in term:
             parts, values = [name], columns[name]
             if isinstance(values, pd.Categorical):
-                parts, values = encoding.indicators(
-                    values, name, frozenset(term) - {name} in present
-                )
+                has_baseline = frozenset(term) - {name} in present
+                parts, values = encoding.indicators(values, name, has_baseline)
             labels = [f"{a}:{b}" if a else b for a in labels for b in parts]
             block = (block[:, None] * np.atleast_2d(values.T)).reshape(-1, rows)
         names += labels

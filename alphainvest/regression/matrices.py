@@ -17,6 +17,11 @@ class Standardised(NamedTuple):
     scale: Floats
     constant: np.ndarray
 
+    def loadings(self, factors: "Factors", length: float = 1.0) -> Floats:
+        """Maps coordinates on a column of ones and on `length`·U to an intercept and slopes."""
+        slopes = factors.V / factors.d * length / self.scale[:, None]
+        return np.block([[1, -self.centre @ slopes], [np.zeros((len(slopes), 1)), slopes]])
+
 
 class Factors(NamedTuple):
     """Z = U·diag(d)·V', without the singular values that are zero."""

@@ -17,6 +17,7 @@ from alphainvest.regression.encoding import Floats, as_numbers, is_number
 from alphainvest.regression.settings import check_destination
 from alphainvest.screening.negatives import KnownNegatives
 from alphainvest.tables import find_column, matching_columns
+from alphainvest.tables.columns import names_in
 from alphainvest.tables.frames import as_frame
 from alphainvest.wording import argument, shown
 
@@ -72,8 +73,8 @@ def screen(
     """
     refuse_misspelt_keywords(screen, settings)
     cases, negatives = as_frame(cases, score), as_frame(negatives, score)
-    strata = [find_column(cases, name) for name in _names(strata)]
-    context = [find_column(cases, name) for name in _names(context)]
+    strata = [find_column(cases, name) for name in names_in(strata)]
+    context = [find_column(cases, name) for name in names_in(context)]
     context = [name for name in context if name not in strata]
     known_scores = negatives[_negatives_column(negatives, score)]
     known_strata = _labels(negatives[[_negatives_column(negatives, name) for name in strata]])
@@ -105,10 +106,6 @@ def screen(
     given_the_set = f"{guarantee}; the known negatives void this with chance {risk:g} at most"
     result.attrs = {"guarantee": given_the_set, "advice": _advice(known, level, smallest)}
     return result
-
-
-def _names(columns: str | Sequence[str] | None) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns or ())
 
 
 def _context_name(name: str) -> str:

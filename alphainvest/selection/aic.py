@@ -81,9 +81,8 @@ def aic_bootstrap(
         noise = np.concatenate(spreads) @ (draws - mean) ** 2 / resamples**2
         variance = (covariances**2).sum(axis=0) - noise
         # Smoothing never adds variance, so a value outside this range is simulation error.
-        std_error = np.sqrt(
-            np.where(variance > 0, np.minimum(variance, std_error**2), std_error**2)
-        )
+        unsmoothed = std_error**2
+        std_error = np.sqrt(np.where(variance > 0, np.minimum(variance, unsmoothed), unsmoothed))
 
     def bounds(level: float, rows: Indices) -> tuple[Floats, Floats]:
         if smooth:

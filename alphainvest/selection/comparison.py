@@ -20,6 +20,7 @@ from alphainvest.selection.projection import debiased_lasso, ridge_projection
 from alphainvest.selection.resampling import residual_bootstrap
 from alphainvest.selection.simultaneous import posi, scheffe
 from alphainvest.selection.splitting import naive, split
+from alphainvest.tables.columns import names_in
 from alphainvest.wording import argument
 
 if TYPE_CHECKING:
@@ -184,7 +185,7 @@ def compare(
     ['split', 'polyhedral']
     """
     model = family_design(X, y, data, family)
-    names = list(METHODS if methods is None else [methods] if isinstance(methods, str) else methods)
+    names = list(METHODS) if methods is None else names_in(methods)
     for name in names or [""]:
         require_choice("method", name, list(METHODS))
     # A fault in the data or settings is an error, not a reason to skip each method in turn.
@@ -220,9 +221,8 @@ def run_methods(
 ) -> Fit | Comparison:
     """One method's fit, or the comparison of several or of all, by names that a user typed."""
     if len(names) != 1:
-        return call_with(
-            compare, model, {**settings, "methods": names or None, "progress": progress}
-        )
+        arguments = {**settings, "methods": names or None, "progress": progress}
+        return call_with(compare, model, arguments)
     require_choice(argument("method").rstrip("="), names[0], list(METHODS))
     own = dict(settings)
     family = own.pop("family", "gaussian")

@@ -6,6 +6,7 @@ from scipy import special
 from alphainvest.errors import InputError
 from alphainvest.regression.diagnostics import log_loss
 from alphainvest.regression.encoding import Floats
+from alphainvest.regression.firth import row_variances
 from alphainvest.selection.solver import solve_path
 
 _GRAM_COLUMNS = 6000
@@ -119,7 +120,8 @@ def cross_validate(
     errors: list[float] = []
     # Small penalties cost the most, so stop once the error has clearly turned upwards.
     while len(errors) < len(grid) and (not errors or np.argmin(errors) >= len(errors) - 4):
-        errors.extend(sum(fold.errors(grid[len(errors) :][:4]) for fold in folds))  # type: ignore[arg-type]
+        penalties = grid[len(errors) :][:4]
+        errors.extend(np.sum([fold.errors(penalties) for fold in folds], axis=0))
     best = int(np.argmin(errors))
     return float(grid[best]), whole.fit(target, grid[best])
 
@@ -151,7 +153,7 @@ def logistic_lasso(Z: Floats, y: Floats, penalty: float, weights: Floats) -> tup
     coef, odds = np.zeros(Z.shape[1]), np.full(len(y), special.logit(y.mean()))
     for _ in range(200):
         chance = special.expit(odds)
-        variance = np.maximum(chance * (1 - chance), 1e-12)
+        variance = row_variances(odds)
         centred = Z - variance @ Z / variance.sum()
         working = variance * odds + y - chance
         lasso = Lasso(centred * np.sqrt(variance)[:, None])

@@ -19,11 +19,7 @@ from alphainvest.regression.matrices import (
     standardise,
     weigh,
 )
-from alphainvest.regression.settings import (
-    require_choice,
-    require_count,
-    require_positive,
-)
+from alphainvest.regression.settings import require_choice, require_count, require_positive
 from alphainvest.selection.lasso import Lasso, scaled_lasso, universal_penalty
 
 Family = Literal["gaussian", "binomial"]

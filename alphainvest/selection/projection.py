@@ -82,9 +82,8 @@ def debiased_lasso(
     estimate = (start.coef + scores @ start.residuals) / problem.scale
     classical = start.sigma * np.linalg.norm(scores, axis=1)
     sandwich = np.sqrt(problem.n) * (scores * start.residuals).std(axis=1)
-    std_error = {"classical": classical, "sandwich": sandwich}.get(
-        errors, np.maximum(classical, sandwich)
-    )
+    larger = np.maximum(classical, sandwich)
+    std_error = {"classical": classical, "sandwich": sandwich, "robust": larger}[errors]
     return Fit(
         method=method_name("debiased_lasso", problem.logistic),
         logistic=problem.logistic,

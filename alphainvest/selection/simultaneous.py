@@ -236,9 +236,8 @@ def _simulate(
         return _largest_cosines(units, cosines.astype(np.float32), size)
 
     jobs = generator(seed).spawn(-(-directions // _BLOCK))
-    cosines = np.minimum(
-        np.concatenate(list(parallel.run(largest, jobs, progress))), 1, dtype=float
-    )
+    parts = list(parallel.run(largest, jobs, progress))
+    cosines = np.minimum(np.concatenate(parts), 1, dtype=float)
     # Narrow bins, each at its mean, make a tail cheap to evaluate and change it by under 0.1%.
     bins = (cosines * 400).astype(int)
     counts, sums = np.bincount(bins), np.bincount(bins, cosines)

@@ -12,9 +12,7 @@ from alphainvest.regression.firth import FirthFit
 from alphainvest.regression.fit import Fit, t_tests
 from alphainvest.regression.inputs import Design
 from alphainvest.regression.least_squares import ERRORS, Errors, LeastSquares
-from alphainvest.regression.settings import (
-    require_choice,
-)
+from alphainvest.regression.settings import require_choice
 from alphainvest.selection.problem import Family, Problem, family_design, generator, method_name
 from alphainvest.selection.selectors import Chooser, Selector
 

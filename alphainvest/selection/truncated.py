@@ -39,9 +39,8 @@ def truncated_tests(
             odds = log_odds(-side * distance * ratio, fall, rise)
             return np.asarray((side * odds).max(axis=0) < cut)
 
-        low, high = (estimate[both] + side * sd[both] * crossing(rejected, len(both))).reshape(
-            2, -1
-        )
+        ends = estimate[both] + side * sd[both] * crossing(rejected, len(both))
+        low, high = ends.reshape(2, -1)
         return low, high
 
     odds = log_odds(estimate / sds, below / sds, above / sds)

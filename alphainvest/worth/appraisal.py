@@ -147,20 +147,16 @@ class Appraisal:
             traffic=self._traffic,
         )
 
-    @property
+    @cached_property
     def _groups(self) -> Floats | None:
         groups = self.table.groups
         return None if groups is None else np.where(groups.codes < 0, np.nan, groups.codes)
 
     def _sides(self) -> Ints:
         evidence = self.table.evidence
-        side = np.zeros(len(self._frame), np.intp)
-        if evidence is not None:
-            effect = np.where(np.isnan(evidence.effect), evidence.relative_effect, evidence.effect)
-            side = np.nan_to_num(np.sign(effect - evidence.null_value)).astype(np.intp)
-            side *= evidence.better
+        measured = 0 if evidence is None else evidence.sides()
         stated = [self._is("direction", "gain"), self._is("direction", "harm")]
-        return np.select(stated, [1, -1], side)
+        return np.select(stated, [1, -1], measured)
 
     def _is(self, column: str, *values: str) -> Bools:
         if column not in self._frame:

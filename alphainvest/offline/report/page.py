@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from alphainvest import plots
 from alphainvest.inputs.table import TestTable
-from alphainvest.offline.lineup import Verdicts, p_values
+from alphainvest.offline.lineup import Verdicts, p_values, takes
 from alphainvest.offline.report import formats, parts
 from alphainvest.offline.report.checks import LEAST_TESTS, Finding
 from alphainvest.offline.report.lessons import breakdown
@@ -121,12 +121,14 @@ def render(
         key for key, size in features[:_MOST_LESSONS] if size >= USEFUL and key in table.columns
     ]
     line, rule = timeline(tests), rule_class(subject.rule)
-    latest = level[line.rows[~np.isnan(p[line.rows])]][-max(1, summary.tests // 20) :]
-    dated = timeline(appraisal.table.frame).dated
+    finished = line.rows[~np.isnan(p[line.rows])]
+    latest = level[finished[-max(1, summary.tests // 20) :]]
+    dated = line.dated
     no_result = np.isnan(p_values(appraisal.table)) & appraisal.primary
     undecided = Counter(statuses(appraisal.table, np.flatnonzero(no_result)))
     directed, harmful = bool(appraisal.side.any()), appraisal.side < 0
-    if appraisal.table is not table:
+    if appraisal.table is not table:  # A stream's has its experiments' other metrics too.
+        dated = timeline(appraisal.table.frame).dated
         harmful = tests["id"].isin(appraisal.table.frame["id"][harmful]).to_numpy()
     return (
         parts.environment()
@@ -166,9 +168,8 @@ def render(
 
 def _is_open_ended(subject: Subject) -> bool:
     """Whether the rule spreads its wealth over tests without end, though it could be told one."""
-    options = {field.name for field in fields(rule_class(subject.rule))}
     unset = all(subject.settings.get(name) is None for name in ("horizon", "gamma"))
-    return "horizon" in options and unset
+    return takes(subject.rule, "horizon") and unset
 
 
 def _group_sizes(table: TestTable) -> list[int]:

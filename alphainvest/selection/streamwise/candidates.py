@@ -17,11 +17,12 @@ from alphainvest.selection import parallel
 from alphainvest.selection.problem import Family, family_design
 from alphainvest.selection.streamwise.wide import SLAB_CELLS, WideFile, too_wide
 from alphainvest.tables import find_column, read_table
-from alphainvest.tables.rows import row_numbers
+from alphainvest.tables.rows import numbered
 
 Facts = Mapping[str, float | str]
 """One candidate's checked context."""
 
+_NO_FACTS: Facts = {}
 _BLOCK_CELLS = 250_000
 """A block of this size stays in the processor's cache while it is tested."""
 _SLAB_COLUMNS = 4096
@@ -100,9 +101,6 @@ class _Context:
         return _NO_FACTS if row is None else self._records[row]
 
 
-_NO_FACTS: Facts = {}
-
-
 def _context_frame(context: Any) -> pd.DataFrame:
     if isinstance(context, Mapping) and all(isinstance(v, Mapping) for v in context.values()):
         return pd.DataFrame.from_dict(dict(context), orient="index")
@@ -143,7 +141,7 @@ def _checked(frame: pd.DataFrame, model: Design) -> Design:
     if len(frame) != _given_rows(model):
         raise InputError(f"the candidates have {len(frame):,} rows, and y {_given_rows(model):,}")
     if model.kept is not None:
-        frame = frame.set_axis(row_numbers(frame).rename("row"))[model.kept]
+        frame = numbered(frame)[model.kept]
     return design(frame, model.y, missing="error")
 
 

@@ -66,7 +66,9 @@ class Sweep:
         while start < len(block.names):
             start = self._until_entry(block, start)
             while products := self._next_products():
-                self._take_products(products)
+                tested = 0
+                while tested < len(products.names):
+                    tested = self._until_entry(products, tested)
 
     def tests(self) -> pd.DataFrame:
         """Every candidate so far, in order: p_value, level and whether it entered."""
@@ -77,11 +79,6 @@ class Sweep:
             "entered": np.concatenate(entered),
         }
         return pd.DataFrame(columns, pd.Index(self.names, name="term", dtype=str))
-
-    def _take_products(self, block: Block) -> None:
-        start = 0
-        while start < len(block.names):
-            start = self._until_entry(block, start)
 
     def _until_entry(self, block: Block, start: int) -> int:
         """Decide candidates from `start` until one enters, and return where the next begins."""
