@@ -37,7 +37,7 @@ def create_app(
     settings = settings or Settings.from_environment()
     database = Database(settings.storage, settings.timeout)
     try:
-        database.prepare(True)
+        database.prepare(create=True)
     except DatabaseError:
         if needs_database:
             raise
@@ -67,7 +67,8 @@ def create_app(
         dashboard.router,
     ):
         app.router.routes.extend(router.routes)
-    app.state.workers, app.state.metrics = workers, metrics.Metrics(database)
+    app.state.workers = workers
+    app.state.metrics = metrics.Metrics(database)
     app.add_middleware(Gate, settings=settings, public=PUBLIC, observe=app.state.metrics.observe)
     app.openapi = lambda: _document(app)  # type: ignore[method-assign]
     return app
@@ -102,7 +103,9 @@ async def prometheus(request: Request, workers: AppWorkers) -> Response:
 async def openapi(request: Request) -> Response:
     """The OpenAPI document, with the prefix under which this client reaches the routes."""
     forwarded = request.headers.get("x-forwarded-prefix", "").removesuffix("/")
-    prefix = request.scope.get("root_path") or (forwarded if PREFIX.fullmatch(forwarded) else "")
+    if not PREFIX.fullmatch(forwarded):
+        forwarded = ""
+    prefix = request.scope.get("root_path") or forwarded
     servers = {"servers": [{"url": prefix}]} if prefix else {}
     return JSONResponse(_document(request.app) | servers)
 
@@ -128,7 +131,9 @@ def _document(app: FastAPI) -> dict[str, Any]:
             operation["operationId"] = operation["summary"].lower().replace(" ", "_")
             operation["security"] = [] if path in PUBLIC else [{"token": []}]
             statuses = {503} if path in PUBLIC else set(problems.MEANINGS)
-            for status in sorted(statuses - ({403, 413} if method == "get" else set())):
+            if method == "get":
+                statuses -= {403, 413}
+            for status in sorted(statuses):
                 answer = {"description": problems.MEANINGS[status], "content": content}
                 operation["responses"][str(status)] = answer
     app.openapi_schema = document

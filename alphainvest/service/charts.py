@@ -76,7 +76,8 @@ def wealth(path: pd.DataFrame) -> Chart:
     line = timeline(pd.DataFrame({"started_at": path["at"]}))
     x = line.x if line.dated else path["event"].to_numpy(float)
     y = path["wealth"].to_numpy(float)
-    across, up = _Axis(x[0], x[-1]), _Axis(1.08 * y.max() or 1, min(y.min(), 0))
+    across = _Axis(x[0], x[-1])
+    up = _Axis(1.08 * y.max() or 1, min(y.min(), 0))
     steps = _points(across, up, np.repeat(x, 2)[1:], np.repeat(y, 2)[:-1])
     return Chart(
         description=f"The stream's free wealth, which is now {formats.number(y[-1])}",
@@ -101,9 +102,12 @@ def path(points: "Sequence[Point]", ahead: "Lines | None") -> Chart | None:
         reach, win, stop = map(np.concatenate, pairs)
     # Where an arm ends either way, the two lines meet.
     stop = np.where(stop == np.inf, win, stop)
-    top = max(z.max(), min(win[np.isfinite(win)].max(initial=3), _FURTHEST_LINE))
-    bottom = min(z.min(), max(stop[np.isfinite(stop)].min(initial=-1), -_FURTHEST_LINE))
-    across, up = _Axis(0, max(reach.max(), 1)), _Axis(top + 0.4, bottom - 0.4)
+    highest_win = win[np.isfinite(win)].max(initial=3)
+    lowest_stop = stop[np.isfinite(stop)].min(initial=-1)
+    top = max(z.max(), min(highest_win, _FURTHEST_LINE))
+    bottom = min(z.min(), max(lowest_stop, -_FURTHEST_LINE))
+    across = _Axis(0, max(reach.max(), 1))
+    up = _Axis(top + 0.4, bottom - 0.4)
     lines = [
         Line("win", "Win line", _points(across, up, reach, win), np.isfinite(win).sum() == 1),
         Line("stop", "Stop line", _points(across, up, reach, stop), np.isfinite(stop).sum() == 1),

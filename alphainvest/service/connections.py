@@ -48,7 +48,8 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         self._deadline: float | None = None
         self._head_bytes: int | None = None
-        self._unsent, self._last_read = 0, self.loop.time()
+        self._unsent = 0
+        self._last_read = self.loop.time()
         self._expect_request()
         self._timer: asyncio.Handle = self.loop.call_later(REQUEST_SECONDS / 5, self._check)
         _waiting[self] = None
@@ -104,12 +105,15 @@ class Connection(HttpToolsProtocol):
 
     def _expect_request(self) -> None:
         if self._deadline is None:
-            self._deadline, self._head_bytes = self.loop.time() + REQUEST_SECONDS, 0
+            self._deadline = self.loop.time() + REQUEST_SECONDS
+            self._head_bytes = 0
 
     def _check(self) -> None:
-        now, unsent = self.loop.time(), self.transport.get_write_buffer_size()
+        now = self.loop.time()
+        unsent = self.transport.get_write_buffer_size()
         if not unsent or unsent != self._unsent:
-            self._unsent, self._last_read = unsent, now
+            self._unsent = unsent
+            self._last_read = now
         if self._deadline is not None and self.flow.read_paused:  # the delay is ours
             self._deadline = max(self._deadline, now + REQUEST_SECONDS)
         late = self._deadline is not None and now > self._deadline

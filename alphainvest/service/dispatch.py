@@ -19,7 +19,8 @@ Commit = Callable[[Stream, list[Any]], list[Any]]
 
 MAX_BODY_BYTES = 2**20
 MAX_BULK_BODY_BYTES = 2**25
-BULK, AUDIT = "many at once", "audit"
+BULK = "many at once"
+AUDIT = "audit"
 """The tags of the routes that take a larger body, and of those that read a whole log."""
 
 
@@ -106,7 +107,8 @@ class PlainRoute(APIRoute):
         return self._respond(await workers.writes(name).run_together(call, commit_bundle))
 
     def _call(self, request: Request, body: bytes, open_named: Callable[[str], Stream]) -> Any:
-        takes, workers = self._takes, request.app.state.workers
+        takes = self._takes
+        workers = request.app.state.workers
         given: dict[str, Any] = {"workers": workers} if "workers" in takes else {}
         if "body" in takes:
             given["body"] = takes["body"].model_validate_json(body)
@@ -117,7 +119,8 @@ class PlainRoute(APIRoute):
         return self.endpoint(**given)
 
     def _query(self, request: Request) -> Any:
-        model, sent = self._takes["query"], request.query_params
+        model = self._takes["query"]
+        sent = request.query_params
         fields: dict[str, Any] = dict(sent)
         for name in fields.keys() & model.model_fields.keys():
             if get_origin(model.model_fields[name].annotation) is list:

@@ -42,7 +42,8 @@ class Fitter:
     """The server's end. The process lasts until this end closes, as it does if the server dies."""
 
     def __init__(self, pipe: Connection) -> None:
-        self._pipe, self._lock = pipe, threading.Lock()
+        self._pipe = pipe
+        self._lock = threading.Lock()
 
     @classmethod
     def fork(cls, settings: Settings) -> "Fitter | None":

@@ -28,7 +28,9 @@ class Gate:
         public: Collection[str],
         observe: Callable[[str, int, float], None],
     ) -> None:
-        self._app, self._public, self._observe = app, public, observe
+        self._app = app
+        self._public = public
+        self._observe = observe
         self._writer = settings.token.encode()
         self._reader = (settings.read_token or "").encode()
         self._prefix = settings.root_path
@@ -37,7 +39,8 @@ class Gate:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        began, status = time.perf_counter(), 500
+        began = time.perf_counter()
+        status = 500
         if self._prefix and not scope.get("root_path"):
             # Some proxies pass the prefix on, and others take it off.
             if not f"{scope['path']}/".startswith(f"{self._prefix}/"):
@@ -47,7 +50,8 @@ class Gate:
         async def finish(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, message["headers"] = message["status"], [*message["headers"], *_HEADERS]
+                status = message["status"]
+                message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
         try:

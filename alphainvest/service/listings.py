@@ -121,11 +121,12 @@ def context(facts: Row, usefulness: Mapping[str, float]) -> Columns:
 
 def looks(found: Sequence[Row]) -> Columns:
     """A test's looks, newest first."""
+    newest = found[::-1]
     columns: Columns = {
-        "Time (UTC)": Words(moment(look["at"]) for look in reversed(found)),
-        "Day": [formats.number(look.get("day")) for look in reversed(found)],
-        "Units": [formats.number(look["size"]) for look in reversed(found)],
-        "p-value": [formats.number(look.get("p_value")) for look in reversed(found)],
+        "Time (UTC)": Words(moment(look["at"]) for look in newest),
+        "Day": [formats.number(look.get("day")) for look in newest],
+        "Units": [formats.number(look["size"]) for look in newest],
+        "p-value": [formats.number(look.get("p_value")) for look in newest],
     }
     return parts.without_blanks(columns)
 

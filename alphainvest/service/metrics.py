@@ -30,7 +30,8 @@ class Metrics(Collector):
     """One server's latencies, and every stream's counts."""
 
     def __init__(self, database: Database) -> None:
-        self._database, self._registry = database, CollectorRegistry()
+        self._database = database
+        self._registry = CollectorRegistry()
         self._next_levels = _NextLevels(database)
         shared = SHARED_FOLDER in os.environ
         if shared:
@@ -57,9 +58,12 @@ class Metrics(Collector):
         """The streams' metrics. Without a database there are none, but the scrape succeeds."""
         try:
             streams = list(overviews(self._database))
-            next_levels, up = self._next_levels.of(streams), 1
+            next_levels = self._next_levels.of(streams)
+            up = 1
         except StorageError:
-            streams, next_levels, up = [], {}, 0
+            streams = []
+            next_levels = {}
+            up = 0
         yield GaugeMetricFamily("alphainvest_database_up", "Whether the database answers.", up)
         decisions = CounterMetricFamily(
             "alphainvest_decisions", "Tests that have ended.", labels=["stream", "outcome"]
@@ -92,7 +96,8 @@ class _NextLevels:
     """A next level takes the stream's rule and model, so a scrape works out only so many."""
 
     def __init__(self, database: Database) -> None:
-        self._database, self._lock = database, threading.Lock()
+        self._database = database
+        self._lock = threading.Lock()
         self._known: dict[str, _NextLevel] = {}  # in the order in which they were worked out
 
     def of(self, streams: list[Overview]) -> dict[str, float]:

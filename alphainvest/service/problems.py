@@ -51,8 +51,9 @@ class Problem(BaseModel):
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
     """The response for a failure."""
     document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    body = to_json(document | {"detail": printable(detail).encode(errors="replace").decode()})
-    return Response(body, status, {**_HEADERS.get(status, {}), **(headers or {})}, MEDIA_TYPE)
+    document["detail"] = printable(detail).encode(errors="replace").decode()
+    all_headers = {**_HEADERS.get(status, {}), **(headers or {})}
+    return Response(to_json(document), status, all_headers, MEDIA_TYPE)
 
 
 async def explain(request: Request, error: Exception) -> Response:

@@ -29,7 +29,8 @@ class WorkQueue:
         self, width: int, patience: float, threads: ThreadPoolExecutor | None = None
     ) -> None:
         self.threads = threads or ThreadPoolExecutor(width, "alphainvest")
-        self._places, self._patience = asyncio.Semaphore(width), patience
+        self._places = asyncio.Semaphore(width)
+        self._patience = patience
         self._failure = (0.0, "")
         self._forming: _Bundle | None = None
 
@@ -63,9 +64,8 @@ class WorkQueue:
                 self._forming = None
 
         try:
-            bundle.answers.set_result(
-                await self.run(lambda: _settle(bundle.members, commit), close)
-            )
+            answers = await self.run(lambda: _settle(bundle.members, commit), close)
+            bundle.answers.set_result(answers)
         except Exception as error:
             bundle.answers.set_result([error] * len(bundle.members))
         finally:

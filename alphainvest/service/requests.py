@@ -258,16 +258,17 @@ class Batch(Body):
         from alphainvest.inputs.names import CONTEXT_PREFIX
         from alphainvest.tables.frames import from_records
 
-        given = {"p_value"}.union(*(row.model_fields_set for row in self.tests)) - {"context"}
-        columns = {name: [getattr(row, name) for row in self.tests] for name in sorted(given)}
-        frame = pd.DataFrame(
-            {
-                name: pd.Series(cells, dtype=object if name in ("id", "group") else None)
-                for name, cells in columns.items()
-                if name in ("id", "p_value", "higher_is_better")
-                or any(cell is not None for cell in cells)
-            }
-        )
+        sent = {name for row in self.tests for name in row.model_fields_set}
+        given = (sent | {"p_value"}) - {"context"}
+        columns = {}
+        for name in sorted(given):
+            cells = [getattr(row, name) for row in self.tests]
+            # A blank `higher_is_better` says something: that neither way is a gain.
+            is_needed = name in ("id", "p_value", "higher_is_better")
+            if is_needed or any(cell is not None for cell in cells):
+                dtype = object if name in ("id", "group") else None
+                columns[name] = pd.Series(cells, dtype=dtype)
+        frame = pd.DataFrame(columns)
         context = from_records([row.context or {} for row in self.tests], object)
         context = context.add_prefix(CONTEXT_PREFIX)
         return frame.join(context), list(context.columns)

@@ -23,7 +23,9 @@ from alphainvest.wording import shown
 router = APIRouter(route_class=PlainRoute)
 
 _ONE = "/streams/{name:text}"
-_DECIDE, _ADJUST, _READ = "decide", "adjust", "read"
+_DECIDE = "decide"
+_ADJUST = "adjust"
+_READ = "read"
 _EXPORT_BYTES_IN_MEMORY = 2**28
 _NOT_OPTIONS = {*inspect.signature(open_stream).parameters, "policy", "self"}
 """These could name a file, a database or code."""
@@ -108,9 +110,9 @@ def start_group(stream: Opened, body: requests.StartGroup) -> list[Ticket]:
 @router.post("/streams", status_code=201, response_model=answers.Created, tags=[_DECIDE])
 def create_stream(workers: AppWorkers, body: requests.NewStream) -> Any:
     """Create a stream with settings of your own. If it exists with these, nothing changes."""
-    history = (
-        None if body.history is None else workers.stream(check_exact_name(body.history, "history"))
-    )
+    history = None
+    if body.history is not None:
+        history = workers.stream(check_exact_name(body.history, "history"))
     created = open_stream(
         body.name,
         workers.database,
@@ -172,7 +174,8 @@ def history(stream: Opened, query: Annotated[requests.HistoryPage, Query()]) -> 
     wanted: dict[str, Any] = dict(query) | {"limit": query.limit + 1, "context": query.facts()}
     found = answers.rows(stream.history(**wanted))
     page = found[: query.limit]
-    return {"tests": page, "next": page[-1]["event"] if len(found) > len(page) else None}
+    following = page[-1]["event"] if len(found) > len(page) else None
+    return {"tests": page, "next": following}
 
 
 @router.get(f"{_ONE}/running", response_model=list[answers.Running], tags=[_READ])

@@ -56,7 +56,7 @@ def serve(
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(host, port, settings))
         database = Database(settings.storage, settings.timeout)
-        database.prepare(True)
+        database.prepare(create=True)
         database.close()
         os.environ.update(settings.environment())
         if workers > 1:
@@ -164,4 +164,7 @@ def _check_certificate(certificate: Path | None, key: Path | None) -> None:
 def _address(listener: socket.socket, secure: bool) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http{'s' * secure}://{f'[{host}]' if ':' in host else host}:{port}"
+    if ":" in host:
+        host = f"[{host}]"
+    scheme = "https" if secure else "http"
+    return f"{scheme}://{host}:{port}"

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 Values = dict[str, Any]
 
 ROWS = 25
-_MOST_TEAMS, _MOST_LOOKS, _MOST_PATHS = 200, 100, 12
+_MOST_TEAMS = 200
+_MOST_LOOKS = 100
+_MOST_PATHS = 12
 _OUTCOMES = [outcome for outcome in OUTCOMES if outcome != "finished"]
 
 
@@ -38,7 +40,8 @@ def streams(workers: Workers, place: Place) -> Values:
 def overview(workers: Workers, place: Place) -> Values:
     """One stream's wins and their worth, and the filters for its lists."""
     stream = workers.stream(place.stream)
-    status, appraisal = stream.status(), workers.appraisals.of(stream)
+    status = stream.status()
+    appraisal = workers.appraisals.of(stream)
     verdicts = experiments.counts(stream)
     key = _teams_key(place, appraisal)
     worth = appraisal.worth(key if key in appraisal.keys else None, place.period)
@@ -80,7 +83,8 @@ def listing(workers: Workers, place: Place) -> Values:
 
     appraisal = workers.appraisals.of(stream)
     key = _teams_key(place, appraisal)
-    conditions, outcome = place.conditions(key), place.outcome or None
+    conditions = place.conditions(key)
+    outcome = place.outcome or None
     if shown == "experiments":
         after = place.after or None
         found = experiments.page(stream, verdict=outcome, after=after, limit=ROWS, **conditions)
@@ -102,7 +106,8 @@ def listing(workers: Workers, place: Place) -> Values:
 def wealth(workers: Workers, place: Place) -> Values:
     """One stream's wealth, now and over time."""
     stream = workers.stream(place.stream)
-    status, path = stream.status(), stream.wealth_path(charts.POINTS)
+    status = stream.status()
+    path = stream.wealth_path(charts.POINTS)
     # A write may come between the two reads, and the chart must end at the card's figure.
     status = replace(status, wealth=float(path["wealth"].iloc[-1]))
     return {
@@ -116,15 +121,17 @@ def wealth(workers: Workers, place: Place) -> Values:
 def test(workers: Workers, place: Place) -> Values:
     """One test, and why it got its level."""
     stream = workers.stream(place.stream)
-    decision, why = stream.decision(place.test), stream.explain(place.test)
+    decision = stream.decision(place.test)
+    why = stream.explain(place.test)
     found = stream.history(1, search=decision.id)
     if decision.id not in found["id"].tolist():
         found = stream.history(1, search=decision.id, side=True)
-    (row,), looks = answers.rows(found), stream.looks(decision.id)
+    (row,) = answers.rows(found)
+    looks = stream.looks(decision.id)
     appraisal = workers.appraisals.of(stream)
-    harmful = (decision.effect or 0) * (1 if row.get("higher_is_better") else -1) < 0
-    directed = row.get("higher_is_better") in (True, False)
-    expected = parts.expected_columns(appraisal.estimates_of([decision.id]), harmful and directed)
+    better_side = {True: 1, False: -1}.get(row.get("higher_is_better", ""), 0)
+    harmful = (decision.effect or 0) * better_side < 0
+    expected = parts.expected_columns(appraisal.estimates_of([decision.id]), harmful)
     return {
         "decision": decision,
         "row": row,
@@ -142,8 +149,10 @@ def test(workers: Workers, place: Place) -> Values:
 def experiment(workers: Workers, place: Place) -> Values:
     """One experiment: its verdict, arms, guardrails and paths."""
     stream = workers.stream(place.stream)
-    chosen, appraisal = stream.experiment(place.experiment), workers.appraisals.of(stream)
-    verdict, points = chosen.verdict(), chosen.path()
+    chosen = stream.experiment(place.experiment)
+    appraisal = workers.appraisals.of(stream)
+    verdict = chosen.verdict()
+    points = chosen.path()
     ahead = lines_ahead(stream, place.experiment, points)
     paths = {}
     for arm in verdict.arms[:_MOST_PATHS] if verdict.plan else ():

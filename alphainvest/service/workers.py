@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 MAX_OPEN_STREAMS = 2048
 # With the probe's thread these make 15, the size of SQLAlchemy's pool with its overflow.
-_WRITERS, _READERS, _AUDITORS, _FITTERS = 7, 4, 2, 1
+_WRITERS = 7
+_READERS = 4
+_AUDITORS = 2
+_FITTERS = 1
 # The database lets one write at a time. The second goes on while the first works out a table.
 _WRITERS_PER_STREAM = 2
 _PROBE_SECONDS = 0.5
@@ -33,7 +36,8 @@ class Workers:
 
     def __init__(self, database: Database, fitter: Fitter | None = None) -> None:
         self._fitter = fitter
-        self.database, self.appraisals = database, Appraisals()
+        self.database = database
+        self.appraisals = Appraisals()
         self.reads = WorkQueue(_READERS, database.timeout)
         self.audits = WorkQueue(_AUDITORS, database.timeout)
         self._probes = WorkQueue(1, database.timeout)

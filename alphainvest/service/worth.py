@@ -3,18 +3,17 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from alphainvest.service.dispatch import AUDIT, Opened, PlainRoute
+from alphainvest.service.requests import Parameters
 from alphainvest.worth.records import Period, Worth
 
 router = APIRouter(route_class=PlainRoute)
 
 
-class Totals(BaseModel):
+class Totals(Parameters):
     """How to split the wins' total."""
-
-    model_config = ConfigDict(extra="forbid")
 
     by: str | None = Field(None, description="A context key; by default team, if there is one.")
     period: Period = "quarter"

@@ -50,7 +50,8 @@ def run_experiments(
 
 def _score(drawn: Drawn, won: Bools, progress: Floats) -> list[float]:
     real = drawn.arms["effect"].to_numpy() > 0
-    traffic = _units(drawn.arms, progress) / _units(drawn.arms, np.minimum(drawn.arms["lasts"], 1))
+    to_the_plan = np.minimum(drawn.arms["lasts"], 1)
+    traffic = _units(drawn.arms, progress) / _units(drawn.arms, to_the_plan)
     return [(won & real).sum(), (won & ~real).sum(), real.sum(), traffic]
 
 

@@ -85,9 +85,8 @@ class ExperimentProgramme:
             object.__setattr__(self, name, whole(name, getattr(self, name), 1, high))
         for name, (low, high) in _RANGES.items():
             value: Any = getattr(self, name)
-            if isinstance(value, bool) or not (
-                isinstance(value, Real) and low <= float(value) <= high
-            ):
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and low <= value <= high):
                 raise InputError(f"{name} is {value!r}; it must be a number from {low} to {high}")
         if self.gains + self.harms > 1:
             raise InputError(f"gains + harms is {self.gains + self.harms:g}; the most is 1")
@@ -127,7 +126,8 @@ class ExperimentProgramme:
         if overlap is not None:
             found["overlap"] = overlap
         learned = {name: round(float(np.clip(found[name], *_RANGES[name])), 3) for name in found}
-        return replace(cls(experiments=len(table), looks=looks or cls.looks, **learned), **settings)
+        suggested = cls(experiments=len(table), looks=looks or cls.looks, **learned)
+        return replace(suggested, **settings)
 
     def draw(self, seed: Any = 0, longest: float = 1.0) -> Drawn:
         """One simulated history.
@@ -137,7 +137,8 @@ class ExperimentProgramme:
             longest: Each experiment has data up to this multiple of its plan.
         """
         random = np.random.default_rng(seed)
-        count, steps = self.experiments, math.ceil(self.looks * longest)
+        count = self.experiments
+        steps = math.ceil(self.looks * longest)
         if (rows := count * (self.arms + 1) * steps) > MAX_ROWS:
             raise LimitError(f"a history would have {rows:,.0f} looks; the limit is {MAX_ROWS:,}")
         experiments = self._draw_experiments(random)
@@ -170,7 +171,8 @@ class ExperimentProgramme:
         return Drawn(looks.reset_index(drop=True), treated.reset_index(drop=True))
 
     def _draw_experiments(self, random: np.random.Generator) -> pd.DataFrame:
-        count, step = self.experiments, 2 * self.looks
+        count = self.experiments
+        step = 2 * self.looks
         team = random.integers(len(TEAMS), size=count)
         sizes = _USUAL_SIZE * random.lognormal(0, self.size_spread, count)
         pulled_at = random.integers(1, max(self.looks, 2), count) / self.looks
@@ -221,6 +223,11 @@ def _cadence(table: list[sources.Scheduled]) -> tuple[int | None, float | None]:
         else:
             days.append(experiment.finished - experiment.started)
     starts = pd.Series([experiment.started for experiment in table]).dropna()
-    span, length = starts.max() - starts.min(), pd.Series(days).mean()
-    overlap = float(length * (len(starts) - 1) / span) if span > 0 and length >= 0 else None
-    return (min(round(np.median(looks)), 100) if looks else None), overlap
+    span = starts.max() - starts.min()
+    length = pd.Series(days).mean()
+    usual_looks = overlap = None
+    if looks:
+        usual_looks = min(round(np.median(looks)), 100)
+    if span > 0 and length >= 0:
+        overlap = float(length * (len(starts) - 1) / span)
+    return usual_looks, overlap

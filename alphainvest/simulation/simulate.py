@@ -21,7 +21,8 @@ from alphainvest.simulation.programme import SETTINGS, ExperimentProgramme
 from alphainvest.wording import argument, shown
 
 MAX_RUNS = 1_000_000
-_RUNS, _RUNS_OF_EXPERIMENTS = 100, 20
+_RUNS = 100
+_RUNS_OF_EXPERIMENTS = 20
 
 _UNGROUPED = "the tests are correlated but not grouped, which its assumption may not cover"
 
@@ -83,10 +84,10 @@ def simulate(
     counts = np.array([counts for counts, _ in results])
     # A rule may refuse only some histories; its row then gives the first such refusal.
     first_refusal = np.isnan(counts[:, :, 0]).argmax(axis=0)
-    rows = [
-        _row(results[run][1][rule], counts[:, rule], programme)
-        for rule, run in enumerate(first_refusal)
-    ]
+    rows = []
+    for rule, run in enumerate(first_refusal):
+        _, verdicts = results[run]
+        rows.append(_row(verdicts[rule], counts[:, rule], programme))
     table = pd.DataFrame(rows)
     if policies:
         worths = [policy.stopping.get("win_worth") for policy in policies]
@@ -100,12 +101,15 @@ def _programme(given: Any, settings: dict[str, Any]) -> Programme | ExperimentPr
     of_tests = {field.name for field in fields(Programme)}
     of_experiments = {*SETTINGS, *OPTIONS}
     if given is None:
-        given = ExperimentProgramme() if (of_experiments - of_tests) & {*settings} else Programme()
+        needs_experiments = (of_experiments - of_tests) & {*settings}
+        given = ExperimentProgramme() if needs_experiments else Programme()
     if not isinstance(given, Programme | ExperimentProgramme):
         raise InputError(f"programme is {shown(given)}; give a Programme or an ExperimentProgramme")
-    own, kind = of_tests, "lone tests"
+    own = of_tests
+    kind = "lone tests"
     if isinstance(given, ExperimentProgramme):
-        own, kind = of_experiments, "experiments"
+        own = of_experiments
+        kind = "experiments"
     if foreign := ((of_tests | of_experiments) - own) & {*settings}:
         raise InputError(f"{argument(min(foreign))} does not apply to a programme of {kind}")
     changes = {name: settings.pop(name) for name in own.difference(OPTIONS) & {*settings}}

@@ -64,7 +64,8 @@ def lines(plan: Plan, level: float, prior: Prior, progress: ArrayLike | None = N
     # The lines do not depend on the scores, so a path along the stop line traces them in full.
     stop_z = judge(plan, level, prior, Looks(unknown, size, day, unknown)).stop_z
     path = judge(plan, level, prior, Looks(stop_z, size, day, unknown))
-    win_z, stop_z = path.win_z[path.counted], path.stop_z[path.counted]
+    win_z = path.win_z[path.counted]
+    stop_z = path.stop_z[path.counted]
     return Lines(path.progress[path.counted], win_z, np.append(stop_z[:-1], win_z[-1:]))
 
 
@@ -80,10 +81,12 @@ def prospect(plan: Plan, level: float, prior: Prior, shift: float) -> Prospect:
     >>> round(prospect(Plan(size=20_000), 0.005, Prior(), shift=3.5).power, 1)
     0.8
     """
-    sums, mass = np.zeros(1), np.ones(1)
+    sums = np.zeros(1)
+    mass = np.ones(1)
     power = length = before = 0.0
     for time, win_z, stop_z in zip(*lines(plan, level, prior), strict=True):
-        gap, root = time - before, np.sqrt(time)
+        gap = time - before
+        root = np.sqrt(time)
         length += gap * mass.sum()
         centres = sums + shift * gap
         power += mass @ special.ndtr((centres - win_z * root) / np.sqrt(gap))
@@ -91,5 +94,7 @@ def prospect(plan: Plan, level: float, prior: Prior, shift: float) -> Prospect:
         low, high = np.clip(near, stop_z, win_z) * root
         edges = np.linspace(low, high, _CELLS + 1)
         below = special.ndtr(np.subtract.outer(edges, centres) / np.sqrt(gap))
-        sums, mass, before = (edges[1:] + edges[:-1]) / 2, np.diff(below, axis=0) @ mass, time
+        sums = (edges[1:] + edges[:-1]) / 2
+        mass = np.diff(below, axis=0) @ mass
+        before = time
     return Prospect(float(power), float(length))

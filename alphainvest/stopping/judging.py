@@ -102,7 +102,8 @@ def judge(
     state = np.array(carried, np.float64) if carried else np.zeros(layout.CARRIED)
     least = -float(special.ndtri(level))
     read = win_line.walk(state, np.empty(win_line.WORK_SHAPE), table, float(level), least)
-    table, progress = table[:, :read], progress[:read]
+    table = table[:, :read]
+    progress = progress[:read]
     outcome = table[layout.OUTCOME].astype(np.int64)
     if final and outcome[-1] == GO_ON:
         outcome[-1] = END
@@ -112,11 +113,13 @@ def judge(
 
     won = outcome == WIN
     p_value = np.clip(table[layout.P_VALUE], math.nextafter(level, 1), 1.0)
-    z, win_z = table[layout.Z], table[layout.WIN_Z]
+    z = table[layout.Z]
+    win_z = table[layout.WIN_Z]
     low_z = np.maximum(win_z, z)
     more_size = table[layout.MORE] * plan.longest * looks.size[:read] / np.maximum(progress, _TINY)
     if outcome[-1] != GO_ON:
-        table[layout.WIN_CHANCE, -1], more_size[-1] = won[-1], 0.0
+        table[layout.WIN_CHANCE, -1] = won[-1]
+        more_size[-1] = 0.0
     if won[-1]:
         p_value[-1] = min(table[layout.P_VALUE, -1], level)
         low_z[-1] = min(win_z[-1], z[-1] / _ROUNDING)

@@ -67,13 +67,17 @@ def describe(location: Location) -> str:
     url = parse_url(location)
     if in_memory(url):
         return "memory"
-    file = sqlite_file(url)
-    return url.set(query={}).render_as_string(hide_password=True) if file is None else str(file)
+    if file := sqlite_file(url):
+        return str(file)
+    return url.set(query={}).render_as_string(hide_password=True)
 
 
 def scrub(text: str, url: sa.URL) -> str:
     """A driver's message without the URL's secrets."""
-    secrets = [value for key, value in url.normalized_query.items() if _SECRET.search(key)]
-    for secret in (url.password, *(each for values in secrets for each in values)):
-        text = text.replace(str(secret), "***") if secret else text
+    secrets = [url.password]
+    for key, values in url.normalized_query.items():
+        if _SECRET.search(key):
+            secrets += values
+    for secret in filter(None, secrets):
+        text = text.replace(str(secret), "***")
     return text

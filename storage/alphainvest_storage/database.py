@@ -119,13 +119,16 @@ class Database:
                     f"{error}. Its tables are from an earlier release; "
                     "open it once with the right to change them"
                 ) from None
-            marks, copy = wal.marks(self._file), Database("sqlite://")
+            marks = wal.marks(self._file)
+            copy = Database("sqlite://")
             self._retry(lambda source: copy.read(partial(sqlite.copy, source)), writes=False)
             copy.prepare(create=True)
             self._stand_in = _StandIn(copy, marks)
 
     def _retry(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
-        began, pause, first_failure = time.monotonic(), 0.01, None
+        began = time.monotonic()
+        pause = 0.01
+        first_failure = None
         while True:
             try:
                 with forks.postponed() if self._kind is sqlite else nullcontext():

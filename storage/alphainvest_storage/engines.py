@@ -7,8 +7,7 @@ from sqlalchemy.pool import StaticPool
 
 from alphainvest.errors import InputError, require_extra
 from alphainvest_storage import postgresql, wal
-from alphainvest_storage.addresses import Location as Location
-from alphainvest_storage.addresses import describe, in_memory, parse_url, scrub
+from alphainvest_storage.addresses import Location, describe, in_memory, parse_url, scrub
 from alphainvest_storage.statements import OUR_SQLITE
 
 DEFAULT_STORAGE = "alphainvest.db"
@@ -38,9 +37,9 @@ def open_engine(location: Location, timeout: float = DEFAULT_TIMEOUT) -> sa.Engi
 
 
 def _sqlite(url: sa.URL, timeout: float) -> sa.Engine:
-    arguments = {"check_same_thread": False} | (
-        {} if "timeout" in url.query else {"timeout": timeout}
-    )
+    arguments: dict[str, Any] = {"check_same_thread": False}
+    if "timeout" not in url.query:
+        arguments["timeout"] = timeout
     pooling = {"poolclass": StaticPool} if in_memory(url) else {"max_overflow": -1}
     engine = _create(url, connect_args=arguments, **pooling)
 

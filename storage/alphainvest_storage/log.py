@@ -24,7 +24,9 @@ from alphainvest_storage.statements import Statement
 from alphainvest_storage.text import Text
 
 _KEYS_PER_STATEMENT = 10_000
-_event, _open, _experiment = events.c, open_tests.c, experiments.c
+_event = events.c
+_open = open_tests.c
+_experiment = experiments.c
 
 # PostgreSQL takes a stream that is newer than its statistics to have one row, and then reads all
 # its rows by whichever index is smallest. A subquery hides which stream is meant.

@@ -28,7 +28,8 @@ class _Session(NamedTuple):
 
 def configure(engine: sa.Engine, timeout: float) -> None:
     """Have our own Engine apply the settings once for each connection, where that is safe."""
-    lock_timeout, dialect = max(1, round(timeout * 1000)), engine.dialect
+    lock_timeout = max(1, round(timeout * 1000))
+    dialect = engine.dialect
 
     @sa.event.listens_for(engine, "connect", insert=True)
     def connected(driver: Any, record: sa.pool.ConnectionPoolEntry) -> None:

@@ -54,7 +54,8 @@ def checkpoints_guarded(connection: sa.Connection) -> Iterator[None]:
         _checkpoint_if_due(connection)
         return
     driver = connection.connection.dbapi_connection
-    pages, limit = _pragma(driver, "wal_autocheckpoint"), _pragma(driver, "journal_size_limit")
+    pages = _pragma(driver, "wal_autocheckpoint")
+    limit = _pragma(driver, "journal_size_limit")
     _stop_checkpoints(driver)
     try:
         yield
@@ -172,7 +173,8 @@ class Marks(NamedTuple):
 
 def marks(file: Path) -> Marks:
     """The database's marks as they are now."""
-    log, log_changed = Path(f"{file}-wal"), 0
+    log = Path(f"{file}-wal")
+    log_changed = 0
     with suppress(OSError):
         log_changed = log.stat().st_mtime_ns if _size(log) else 0
     return Marks(file.stat().st_mtime_ns, _size(log), _size(Path(f"{file}-journal")), log_changed)
