@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -135,6 +136,34 @@ def with_many_running(label, url, count):
     harness.report(job, seconds[count], "the same with 10", seconds[10], 0.8)
 
 
+def with_many_overlapping(label, url, rule, count):
+    """Each call starts a test and finishes the oldest, so rewards come between the open tests."""
+    jobs = {}
+    for running in (10, count):
+        tests = simulated(2 * count + 300)
+        tests.loc[::10, "p_value"] = 1e-30  # a discovery, however low the open tests keep levels
+        past = tests[: 2 * count].assign(started_at=range(2 * count))
+        past = past.assign(finished_at=past["started_at"] + running + 0.5, status="finished")
+        past.loc[2 * count - running :, ["p_value", "finished_at", "status"]] = (
+            None,
+            None,
+            "running",
+        )
+        stream = ai.open_stream(f"{rule}-{running}", url, rule)
+        stream.test_many(past)
+        starting = iter(tests["id"][2 * count :])
+        ending = tests[["id", "p_value"]][2 * count - running :].itertuples(index=False)
+        jobs[running] = partial(start_and_finish, stream, starting, ending)
+    seconds = in_turns(jobs, 300)
+    job = f"{label}: {rule} with {count:,} overlapping"
+    harness.report(job, seconds[count], "the same with 10", seconds[10], 0.5)
+
+
+def start_and_finish(stream, starting, ending):
+    stream.start(next(starting))
+    stream.finish(*next(ending))
+
+
 def growth(label, url, count, folder):
     for name, size in (("short", 1000), ("long", count)):
         with ai.open_stream(name, url, "saffron") as stream:
@@ -193,6 +222,8 @@ def main():
             for count in (1000, round(100_000 * scale)):
                 bulk(label, url, engine, count)
             with_many_running(label, url, 99_000)
+            for rule in ("saffron", "addis"):
+                with_many_overlapping(label, url, rule, 10_000)
             growth(label, url, round(1_000_000 * scale), folder)
         cold_starts(urls["SQLite"])
 

@@ -146,8 +146,9 @@ class _Accounts(Booked):
         return state
 
     def run_part(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> None:
-        if self.gamma is None and tree.is_worthwhile(state, events):
-            with tree.planted(self.constants[OPTIONS:], state, events) as as_tree:
+        schedule = self.constants[OPTIONS:]
+        if self.gamma is None and tree.is_worthwhile(schedule, state, events):
+            with tree.planted(schedule, state, events) as as_tree:
                 _tree_loop(self.constants, as_tree, events, tests, wealth)
         else:
             super().run_part(state, events, tests, wealth)

@@ -109,6 +109,10 @@ class Rule(ABC):
         of `wealth`. Splitting the events over several runs changes nothing.
         """
 
+    def comparable(self, state: Floats) -> Floats:
+        """A state in one form, for a rule that can hold the same accounts in several."""
+        return state
+
     @abstractmethod
     def promise(self, usage: Usage) -> Guarantee:
         """What the rule controls when used in this way.

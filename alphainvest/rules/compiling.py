@@ -47,10 +47,15 @@ def step(function: F, **options: Any) -> F:
     def register() -> None:
         from numba.extending import register_jitable
 
-        register_jitable(forceinline=True, **_OPTIONS, **options)(function)
+        register_jitable(**({"forceinline": True} | _OPTIONS | options))(function)
 
     when_compiling(register)
     return function
+
+
+def long_step(function: F) -> F:
+    """A step that is called, where others are copied into their callers, to save compiling time."""
+    return step(function, forceinline=False)
 
 
 def vector_step(function: F) -> F:

@@ -1,12 +1,13 @@
 """Σ amount · γ(1 + clock) over a stream's accounts, in constant time and space.
 
 Each reward opens an account, whose clock ticks with later tests. A default γ is a sum of
-exponentials, so any number of accounts fit in one vector, which a tick multiplies by the rates.
+exponentials, so any number of accounts fit in one pooled row (see `vectors`).
 
 An open test counts as a tick, but may turn out not to be one, and a tick cannot be divided out
-again. So the *book* has a row for each set of accounts that see the same open tests. Open tests
-are applied when a row is read, and only a settled tick changes it. Rows merge when no open test
-lies between them. Under a user's own γ a row is one account, until γ runs out.
+again. So only accounts that see the same open tests can be pooled. The *book* gives each account
+a short *lone* row, and pools such neighbours once that saves room. Open tests are applied when a
+row is read, and only a settled tick changes it. Under a user's own γ every row is lone, and lasts
+until γ runs out.
 
 A rule's steps pass `constants[OPTIONS:]` as the schedule and `state[BOOK:]` as the book:
 
@@ -14,15 +15,13 @@ A rule's steps pass `constants[OPTIONS:]` as the schedule and `state[BOOK:]` as 
     finish:  `settle` after `hold`; `deposit` a reward
 """
 
-import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from alphainvest.rules.compiling import step
+from alphainvest.rules import vectors
+from alphainvest.rules.compiling import long_step, step
 from alphainvest.rules.events import Floats, Ints, Tests
-from alphainvest.rules.exponentials import RATES, TERMS
 from alphainvest.rules.gamma import (
     DECAY,
     FIRST,
@@ -35,23 +34,23 @@ from alphainvest.rules.gamma import (
     Scheduled,
     share,
 )
-from alphainvest.rules.lanes import sum_of_products
+from alphainvest.rules.vectors import FRESH, PENDING, POOLED, SINCE, TOTAL, VECTOR
 
 BOOK = 4
 """A rule's own numbers come before this index of its state, wealth first."""
 EVER = 2**62
 """A position after every account's opening."""
 
-# The book: its number of rows, the rewards since the last start, the open tests, and the rows.
-COUNT, HELD, OPEN, ROWS = range(4)
-# A row: tests started before it, open tests that it sees, the amount that has had no settled
-# tick, and the sum of its vector. Under a listed γ the last two are the amount and its clock.
-SINCE, PENDING, FRESH, TOTAL, VECTOR = range(5)
-_CLOCK = TOTAL
-# The schedule's table: the weights, then RATES ** (digit · 64 ** place) for three places.
-POWERS, RADIX = TABLE + TERMS, 64
-# Arithmetic on subnormal numbers is many times slower, so nothing may decay into them.
-FLOOR = 1e-70
+# The book: the room that its rows take, the rewards since the last start, the open tests, and the
+# rows. Room is counted in pooled rows, or under a user's own γ in lone ones.
+ROOM, HELD, OPEN, ROWS = range(4)
+# A lone row begins as a pooled one does, and then has the account's amount and its settled ticks.
+AMOUNT, CLOCK, LONE = FRESH, TOTAL, 4
+LONE_MARK = 0.5
+"""Added to SINCE, it tells a lone row from a pooled one, and upsets no comparison of positions."""
+
+_SCRATCH = 2 * POOLED
+"""What pooling writes past the last row."""
 _CHUNK = 4096
 
 
@@ -68,20 +67,19 @@ def due(schedule: Floats, book: Floats, position: int, inherit: bool = False) ->
         book[ROWS + FRESH] += book[HELD]
         book[HELD] = 0.0
         return max(float(book[ROWS + FRESH] * schedule[FIRST] + book[ROWS + TOTAL]), 0.0)
-    width = _width(schedule)
     if book[HELD] > 0:
-        _open_row(book, width, position - 1, book[OPEN] if inherit else 0.0)
+        _open_account(schedule, book, position - 1, book[OPEN] if inherit else 0.0)
     total = 0.0
-    for at in range(ROWS, ROWS + int(book[COUNT]) * width, width):
-        pending, fresh = int(book[at + PENDING]), book[at + FRESH]
-        if width == VECTOR:
-            total += fresh * share(schedule, 1 + pending + int(book[at + _CLOCK]))
+    at, end = ROWS, end_of(schedule, book)
+    while at < end:
+        pending, length = int(book[at + PENDING]), length_of(schedule, book, at)
+        if length == LONE:
+            total += book[at + AMOUNT] * share(schedule, 1 + pending + int(book[at + CLOCK]))
         elif pending == 0:
-            total += fresh * schedule[FIRST] + book[at + TOTAL]
+            total += book[at + FRESH] * schedule[FIRST] + book[at + TOTAL]
         else:
-            total += read_ahead(schedule, book[at + VECTOR :], pending)
-            if fresh > 0:
-                total += fresh * share(schedule, 1 + pending)
+            total += vectors.read_ahead(schedule, book[at:], pending)
+        at += length
     return max(total, 0.0)
 
 
@@ -95,12 +93,13 @@ def tick(schedule: Floats, book: Floats) -> None:
 def hold(schedule: Floats, book: Floats) -> None:
     """Count the test that has just started as a tick, until it is settled."""
     book[OPEN] += 1
-    if book[COUNT] == 1:
+    if book[ROOM] == 1:
         book[ROWS + PENDING] += 1
         return
-    width = _width(schedule)
-    for at in range(ROWS, ROWS + int(book[COUNT]) * width, width):
+    at, end = ROWS, end_of(schedule, book)
+    while at < end:
         book[at + PENDING] += 1
+        at += length_of(schedule, book, at)
 
 
 @step
@@ -111,27 +110,84 @@ def settle(schedule: Floats, book: Floats, position: int, ticks: bool) -> None:
 
 
 @step
+def end_of(schedule: Floats, book: Floats) -> int:
+    """The index that follows the book's last row."""
+    return ROWS + int(book[ROOM] * _unit_of_room(schedule) + 0.5)
+
+
+@step
+def end_at(schedule: Floats, book: Floats, end: int) -> None:
+    """Say where the book's rows end."""
+    book[ROOM] = (end - ROWS) / _unit_of_room(schedule)
+
+
+@step
+def length_of(schedule: Floats, book: Floats, at: int) -> int:
+    """LONE or POOLED, for the row at an index."""
+    since = book[at + SINCE]
+    return LONE if schedule[SHAPE] == LISTED or since != int(since) else POOLED
+
+
+@long_step
+def as_pooled(schedule: Floats, book: Floats, at: int, row: Floats) -> None:
+    """Write the accounts of the book's row at an index into a pooled row."""
+    vectors.clear(row)
+    if length_of(schedule, book, at) == POOLED:
+        vectors.add(row, book[at:])
+    else:
+        row[FRESH] = book[at + AMOUNT]
+        vectors.age(schedule, row, int(book[at + CLOCK]))
+    row[SINCE], row[PENDING] = int(book[at + SINCE]), book[at + PENDING]
+
+
+@long_step
+def pool_if_shorter(schedule: Floats, book: Floats, first: int) -> None:
+    """Pool the row at an index with the later ones that see the same open tests, to save room."""
+    end, pending = end_of(schedule, book), book[first + PENDING]
+    last = first
+    while last < end and book[last + PENDING] == pending:
+        last += length_of(schedule, book, last)
+    if last - first <= POOLED:
+        return
+    pool, part = book[end:], book[end + POOLED :]
+    as_pooled(schedule, book, first, pool)
+    at = first + length_of(schedule, book, first)
+    while at < last:
+        as_pooled(schedule, book, at, part)
+        vectors.add(pool, part)
+        at += length_of(schedule, book, at)
+    vectors.add_up(pool)
+    _copy(book[first:], pool, POOLED)
+    _cut(schedule, book, first + POOLED, last)
+
+
+@step
+def _unit_of_room(schedule: Floats) -> int:
+    return LONE if schedule[SHAPE] == LISTED else POOLED
+
+
+@step
 def _is_simple(schedule: Floats, book: Floats) -> bool:
-    """Whether the book is one vector, as it is for lone tests. Its fixed indices are faster."""
-    return bool(book[COUNT] == 1 and schedule[SHAPE] != LISTED)
+    """Whether the book is one pooled row, as it is for lone tests. Its fixed indices are faster."""
+    return bool(book[ROOM] == 1 and schedule[SHAPE] != LISTED)
 
 
-@step
-def _width(schedule: Floats) -> int:
-    return VECTOR if schedule[SHAPE] == LISTED else VECTOR + TERMS
-
-
-@step
-def _open_row(book: Floats, width: int, since: int, pending: float) -> None:
-    at = ROWS + (int(book[COUNT]) - 1) * width
-    if at < ROWS or width == VECTOR or book[at + PENDING] != pending:
-        at += width
-        book[COUNT] += 1
-        for k in range(width):
-            book[at + k] = 0.0
-        book[at + SINCE], book[at + PENDING] = since, pending
-    book[at + FRESH] += book[HELD]
-    book[HELD] = 0.0
+@long_step
+def _open_account(schedule: Floats, book: Floats, since: int, pending: float) -> None:
+    """Give the held rewards a row. Under a default γ the first row is always a pooled one."""
+    at, listed = end_of(schedule, book), schedule[SHAPE] == LISTED
+    amount, book[HELD] = book[HELD], 0.0
+    if _is_simple(schedule, book) and book[ROWS + PENDING] == pending:
+        book[ROWS + FRESH] += amount
+        return
+    length = POOLED if at == ROWS and not listed else LONE
+    for k in range(length):
+        book[at + k] = 0.0
+    book[at + SINCE], book[at + PENDING], book[at + AMOUNT] = since, pending, amount
+    end_at(schedule, book, at + length)
+    if length == LONE and not listed:
+        book[at + SINCE] += LONE_MARK
+        _pool_those_that_see(schedule, book, pending)
 
 
 @step
@@ -139,76 +195,51 @@ def _advance(schedule: Floats, book: Floats, position: int, closed: int, ticks: 
     if _is_simple(schedule, book):
         book[ROWS + PENDING] -= closed
         if ticks:
-            book[ROWS + TOTAL] = _age(schedule, book[ROWS + VECTOR :], book[ROWS + FRESH])
-            book[ROWS + FRESH] = 0.0
-        return
-    width = _width(schedule)
-    at, end = ROWS, ROWS + int(book[COUNT]) * width
+            vectors.tick_once(schedule, book[ROWS:])
+    else:
+        _advance_rows(schedule, book, position, closed, ticks)
+
+
+@long_step
+def _advance_rows(schedule: Floats, book: Floats, position: int, closed: int, ticks: bool) -> None:
+    at, end, pending = ROWS, end_of(schedule, book), -1.0
     while at < end and book[at + SINCE] < position:
         book[at + PENDING] -= closed
-        if ticks and width == VECTOR:
-            book[at + _CLOCK] += 1
-            book[at + FRESH] *= schedule[DECAY]
+        pending, length = book[at + PENDING], length_of(schedule, book, at)
+        if ticks and length == LONE:
+            book[at + CLOCK] += 1
+            book[at + AMOUNT] *= schedule[DECAY]
         elif ticks:
-            book[at + TOTAL] = _age(schedule, book[at + VECTOR :], book[at + FRESH])
-            book[at + FRESH] = 0.0
-        at += width
-    if width == VECTOR:
-        if end > ROWS and book[ROWS + _CLOCK] >= len(schedule) - TABLE:
-            _drop_row(book, ROWS, end, width)
-    elif ROWS < at < end and book[at + PENDING] == book[at - width + PENDING]:
-        _add(book[at - width + FRESH :], book[at + FRESH :], width - FRESH)
-        _drop_row(book, at, end, width)
+            vectors.tick_once(schedule, book[at:])
+        at += length
+    if schedule[SHAPE] == LISTED:
+        if end > ROWS and book[ROWS + CLOCK] >= len(schedule) - TABLE:
+            _cut(schedule, book, ROWS, ROWS + LONE)
+    elif at < end and book[at + PENDING] == pending:
+        _pool_those_that_see(schedule, book, pending)
+
+
+@long_step
+def _pool_those_that_see(schedule: Floats, book: Floats, pending: float) -> None:
+    """`pool_if_shorter`, from the first row that sees this many open tests. There must be one."""
+    first = ROWS
+    while book[first + PENDING] != pending:
+        first += length_of(schedule, book, first)
+    pool_if_shorter(schedule, book, first)
 
 
 @step
-def _add(target: Floats, source: Floats, length: int) -> None:
+def _cut(schedule: Floats, book: Floats, first: int, last: int) -> None:
+    """Take out what lies between two indices."""
+    rest = end_of(schedule, book) - last
+    _copy(book[first:], book[last:], rest)
+    end_at(schedule, book, first + rest)
+
+
+@step
+def _copy(target: Floats, source: Floats, length: int) -> None:
     for k in range(length):
-        target[k] += source[k]
-
-
-@step
-def _drop_row(book: Floats, at: int, end: int, width: int) -> None:
-    rest = book[at:end]
-    later = rest[width:]
-    for k in range(len(later)):
-        rest[k] = later[k]
-    book[COUNT] -= 1
-
-
-@step
-def _age(schedule: Floats, vector: Floats, fresh: float) -> float:
-    """Tick a vector, take in the amount that now has its first tick, and return the new sum."""
-    weights, rates = schedule[TABLE:], schedule[POWERS + TERMS :]
-    if fresh > 0:
-        for k in range(TERMS):
-            vector[k] = vector[k] * rates[k] + fresh * weights[k]
-    else:
-        for k in range(TERMS):
-            vector[k] = vector[k] * rates[k] + FLOOR
-    return sum_of_products((vector,))
-
-
-@step
-def read_ahead(schedule: Floats, vector: Floats, ticks: int) -> float:
-    """The sum that a vector would have after some more ticks."""
-    if ticks >= RADIX**3:
-        total = 0.0
-        for k in range(TERMS):
-            total += vector[k] * math.pow(schedule[POWERS + TERMS + k], ticks * 1.0)
-        return total
-    low = schedule[POWERS + ticks % RADIX * TERMS :]
-    middle = schedule[POWERS + (RADIX + ticks // RADIX % RADIX) * TERMS :]
-    high = schedule[POWERS + (2 * RADIX + ticks // RADIX**2) * TERMS :]
-    return sum_of_products((vector, low, middle, high))
-
-
-@functools.lru_cache(maxsize=8)
-def _powers(decay: float) -> Floats:
-    exponents = np.outer([1, RADIX, RADIX**2], np.arange(RADIX)).reshape(-1, 1)
-    with np.errstate(under="ignore"):
-        powers: Floats = np.maximum((RATES * decay) ** exponents, FLOOR)
-    return powers.ravel()
+        target[k] = source[k]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,24 +267,41 @@ class Booked(Scheduled):
         if schedule[SHAPE] == LISTED:
             return schedule
         weights = WEIGHTS[self.shape] * schedule[SCALE] * decay
-        return np.concatenate([schedule, weights, _powers(decay)])
+        return np.concatenate([schedule, weights, vectors.powers(decay)])
 
     def run(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> Floats:
         self.check_tests(tests)
-        start, width = self.book_start(), _width(self.constants[OPTIONS:])
+        start, schedule = self.book_start(), self.constants[OPTIONS:]
 
-        def size(spare_rows: int) -> int:
-            return start + ROWS + (int(state[start + COUNT]) + spare_rows) * width
+        def used() -> int:
+            return start + end_of(schedule, state[start:])
 
         # Steps cannot allocate, and an event adds at most one row, so room is made in between.
         for first in range(0, len(events), _CHUNK):
             part = events[first : first + _CHUNK]
-            if len(state) < size(len(part)):
-                used, roomy = size(0), np.empty(size(2 * len(part)))
-                roomy[:used] = state[:used]
-                state = roomy
+            spare = POOLED + LONE * len(part) + _SCRATCH
+            if len(state) < used() + spare:
+                state = np.append(state[: used()], np.empty(2 * spare))
             self.run_part(state, part, tests, wealth[first : first + _CHUNK])
-        return state[: size(0)].copy()
+        return state[: used()].copy()
+
+    def comparable(self, state: Floats) -> Floats:
+        """With one pooled row for each set of accounts that see the same open tests."""
+        start, schedule = self.book_start(), self.constants[OPTIONS:]
+        if schedule[SHAPE] == LISTED:
+            return state
+        book, at = state[start:], ROWS
+        pools: dict[float, Floats] = {}
+        while at < len(book):
+            as_pooled(schedule, book, at, row := np.empty(POOLED))
+            length = length_of(schedule, book, at)
+            row[TOTAL] = row[VECTOR:].sum() if length == LONE else book[at + TOTAL]
+            pool = pools.setdefault(row[PENDING], row)
+            if pool is not row:
+                pool[FRESH:] += row[FRESH:]
+            at += length
+        stray = len(book) - end_of(schedule, book)
+        return np.concatenate([state[:start], [stray], book[HELD:ROWS], *pools.values()])
 
     def run_part(self, state: Floats, events: Ints, tests: Tests, wealth: Floats) -> None:
         """Apply events in place, to a state that has room for a row for each."""

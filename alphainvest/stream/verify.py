@@ -10,7 +10,8 @@ import numpy as np
 from alphainvest.context.table import Context
 from alphainvest.errors import InputError
 from alphainvest.records import Progress
-from alphainvest.rules import Usage
+from alphainvest.rules import Rule, Usage
+from alphainvest.rules.events import Floats
 from alphainvest.stream.accounts import Accounts, from_bytes, to_bytes
 from alphainvest.stream.events import (
     CANCEL,
@@ -137,7 +138,7 @@ class _Audit:
                 damaged(
                     self._name, f"its row has {field} {in_row}, but the log gives {shown(value)}"
                 )
-        if not _close(self._snapshot.head.state, to_bytes(accounts.state)):
+        if not _same_state(accounts.decider.rule, self._snapshot.head.state, accounts.state):
             damaged(self._name, "its row's state is not what the log gives")
 
     def compare_indexes(self) -> None:
@@ -287,6 +288,16 @@ class _StoredContexts(Source):
     def context(self, rows: list[int]) -> Context:
         records = [load(self._texts[row]) for row in rows]
         return Context.from_records(records)
+
+
+def _same_state(rule: Rule, stored: bytes, right: Floats) -> bool:
+    """Whether a stream's row holds the right state, in any of the rule's forms of it."""
+    try:
+        with np.errstate(all="ignore"):
+            found = rule.comparable(from_bytes(stored))
+    except (ArithmeticError, IndexError, ValueError):
+        return False
+    return _close(to_bytes(found), to_bytes(rule.comparable(right)))
 
 
 def _close(stored: bytes | None, right: bytes | None) -> bool:

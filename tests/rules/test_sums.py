@@ -4,7 +4,7 @@ import pytest
 from alphainvest.rules import make_rule, tree
 from alphainvest.rules.exponentials import LORD_WEIGHTS, RATES, SAFFRON_WEIGHTS
 from tests.rules.driving import drive, events_for, make_tests
-from tests.rules.formulas import lord_gamma, saffron_gamma
+from tests.rules.formulas import accounts, lord_gamma, saffron_gamma
 
 
 @pytest.mark.parametrize(
@@ -46,6 +46,28 @@ def test_a_test_that_never_finishes_costs_one_row():
     state = rule.run(state, np.arange(1, 5000) * 4 + 3, tests, np.zeros(4999))
     assert tests.rejected.sum() > 1000
     assert len(state) < 2 * len(drive(rule, [0.9])[2])
+
+
+def test_a_reward_among_open_tests_takes_four_numbers():
+    count, rule = 3000, make_rule("saffron")
+    tests = make_tests(rule, np.where(np.arange(count) % 5, 0.9, 0))
+    events = events_for(np.arange(1, count + 1) + 1000)[:-1001]
+    state = rule.run(rule.initial_state(), events, tests, np.empty(len(events)))
+    assert len(state) == len(drive(rule, [0.9])[2]) + 4 * 200
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("compiled", [False, True])
+def test_pooling_accounts_changes_no_level(seed, compiled, monkeypatch):
+    """A few tests stay open for long, so rewards pile up between them and are pooled."""
+    monkeypatch.setattr("alphainvest.rules.compiling.INTERPRETED_WORK", 0 if compiled else 10**9)
+    count, random = 220, np.random.default_rng(seed)
+    p = np.where(random.random(count) < 0.6, 0, random.random(count))
+    delay = np.where(random.random(count) < 0.03, 200, 4)
+    release = np.minimum(np.arange(1, count + 1) + random.integers(0, delay), count)
+    tests, _, _ = drive(make_rule("saffron"), p, release, abandoned=[9], pieces=40)
+    expected = accounts("saffron", p, release, [9], 0.05, 0.025, 0.5, 1, saffron_gamma)
+    np.testing.assert_allclose(tests.level, expected, rtol=1e-11)
 
 
 def test_accounts_close_when_a_listed_gamma_runs_out():

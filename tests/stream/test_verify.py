@@ -4,6 +4,8 @@ import pytest
 import sqlalchemy as sa
 
 import alphainvest as ai
+from alphainvest.rules.sums import BOOK, ROOM, ROWS
+from alphainvest.rules.vectors import POOLED, TOTAL
 from alphainvest_storage import log, rows, schema
 from tests.simulated import CONTEXT, assert_same_decisions, simulated
 
@@ -54,6 +56,46 @@ def test_verify_names_the_first_event_that_differs(stream, engine, edit, message
             connection.exec_driver_sql(statement)
     with pytest.raises(ai.VerificationError, match=message):
         stream.verify()
+
+
+@pytest.fixture
+def overlapping(opener):
+    stream = opener("saffron")
+    for number in range(40):
+        stream.start(number)
+        if number >= 10:
+            stream.finish(number - 10, 0.9 * (number % 3 > 0))
+    return stream
+
+
+def store_state(engine, state):
+    with engine.begin() as connection:
+        connection.execute(sa.update(schema.streams).values(state=state.tobytes()))
+
+
+def test_a_state_whose_accounts_are_all_pooled_verifies_and_goes_on(overlapping, engine):
+    """Release 0.1 stored this form."""
+    now, level = overlapping.ledger.begin(), overlapping.status().next_level
+    pooled = now.rule.comparable(now.accounts.state)
+    pooled[BOOK + ROOM] = (len(pooled) - BOOK - ROWS) / POOLED
+    assert len(pooled) > len(now.accounts.state) + POOLED
+    store_state(engine, pooled)
+    assert overlapping.verify()
+    assert overlapping.start("next").level == pytest.approx(level, rel=1e-12)
+    overlapping.finish(35, 0.0)
+    overlapping.test("last", 0.3)
+    assert overlapping.verify()
+
+
+@pytest.mark.parametrize("wrong", [7.0, -3.0, float("nan"), float("inf")])
+def test_a_changed_account_is_found(overlapping, engine, wrong):
+    right = overlapping.ledger.begin().accounts.state
+    for at in (BOOK + ROOM, BOOK + ROWS + TOTAL, -4, -3, -2, -1):
+        state = right.copy()
+        state[at] = wrong
+        store_state(engine, state)
+        with pytest.raises(ai.VerificationError, match="state is not what the log gives"):
+            overlapping.verify()
 
 
 def test_a_forged_decision_is_found_even_with_the_hashes_redone(stream, engine):
