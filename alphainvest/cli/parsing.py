@@ -33,15 +33,15 @@ class Option(NamedTuple):
         metavar: What stands for its value there.
         flags: Its spellings, with spaces between, if not `--` and the parameter's name.
         envvar: The environment variable that stands in for it.
-        least: The lowest whole number that it takes; `most` is the highest.
+        least: The lowest number that it takes; `most` is the highest.
     """
 
     help: str
     metavar: str | None = None
     flags: str | None = None
     envvar: str | None = None
-    least: int | None = None
-    most: int | None = None
+    least: float | None = None
+    most: float | None = None
 
 
 class Argument(NamedTuple):
@@ -92,7 +92,6 @@ class Commands(click.Group):
     """Commands that are listed in the order in which they were added."""
 
     command_class = Command
-    group_class = type
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -118,7 +117,8 @@ def _for_click(field: inspect.Parameter) -> click.Parameter:
         usage = metavar if required else f"[{metavar}]"
         return click.Argument([field.name], metavar=usage, nargs=-1 if repeats else 1, **settings)
     if mark.least is not None:
-        settings["type"] = click.IntRange(mark.least, mark.most)
+        bounded = click.IntRange if kind is int else click.FloatRange
+        settings["type"] = bounded(mark.least, mark.most)
     if kind is bool:
         settings["is_flag"] = True
     flags = mark.flags or "--" + field.name.replace("_", "-")

@@ -68,6 +68,12 @@ def test_a_missing_or_bad_value_is_named(words, named):
     assert named in result.output.splitlines()[-1]
 
 
+def test_a_bounded_number_may_have_a_fraction(cli):
+    cli("start", "s", "a")
+    assert cli("abandon", "s", "--older-than", "0.5", "--json").stdout == "[]\n"
+    assert cli("abandon", "s", "--older-than", "-0.5").returncode == 2
+
+
 def test_help_describes_each_argument_once():
     text = call("--help").output
     assert "[OPTIONS] FILE [P]" in text
