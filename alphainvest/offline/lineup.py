@@ -134,13 +134,13 @@ def _decide(table: TestTable, order: Order, entry: Entry) -> Verdicts:
         rule.promise_in_full(order.usage),
         online=rule.final,
         note="" if rule.final else "a decision can change as later tests arrive",
-        conservative_nulls=assumes_conservative_nulls(rule.name, vars(rule)),
+        conservative_nulls=assumes_conservative_nulls(type(rule), vars(rule)),
     )
 
 
-def assumes_conservative_nulls(name: str, settings: Mapping[str, Any]) -> bool:
+def assumes_conservative_nulls(rule: type[Rule], settings: Mapping[str, Any]) -> bool:
     """A rule does if it discards the p-values above some `tau`, or if it was told to."""
-    return takes(name, "tau") or bool(settings.get("conservative_nulls"))
+    return hasattr(rule, "tau") or bool(settings.get("conservative_nulls"))
 
 
 def p_values(table: TestTable) -> Floats:

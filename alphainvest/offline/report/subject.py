@@ -110,12 +110,13 @@ def _of_stream(stream: "Stream", context: Any, settings: dict[str, Any]) -> Subj
 
 def rivals(subject: Subject, rules: Rules) -> list[Verdicts]:
     """The subject's own decisions, then those of the other rules at their default settings."""
+    rule = rule_class(subject.rule)
     own = Verdicts(
         subject.rule,
         subject.tests["rejected"].to_numpy(bool),
         subject.guarantee,
-        online=rule_class(subject.rule).final,
-        conservative_nulls=assumes_conservative_nulls(subject.rule, subject.settings),
+        online=rule.final,
+        conservative_nulls=assumes_conservative_nulls(rule, subject.settings),
     )
     if isinstance(rules, list | tuple) and not rules:
         return [own]
