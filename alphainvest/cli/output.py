@@ -51,7 +51,7 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     names, *body = (_GAP.join(map(set_cell_size, line, widths)).rstrip() for line in lines)
     if names:
         click.secho(names, bold=True)
-        print("─" * width)
+        print("-" * width)
     for line in body:
         print(line)
 

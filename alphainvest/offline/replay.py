@@ -1,5 +1,6 @@
 """Decide a whole history at once, exactly as a live stream would have."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from alphainvest.inputs.table import Part, TestTable, check_tests
 from alphainvest.inputs.values import WEIGHTS, check_weight_is_taken
 from alphainvest.offline.parallel import spread
 from alphainvest.records import Guarantee, Progress
-from alphainvest.rules import DEFAULT_RULE, Rule, StreamFacts, make_rule
+from alphainvest.rules import DEFAULT_RULE, Rule, StreamFacts, make_rule, pool
 from alphainvest.rules.base import INPUT_TERMS
 from alphainvest.rules.events import KINDS, START, Bools, Floats, Usage
 
@@ -64,7 +65,7 @@ def replay(
         with such a name is kept with the suffix `_input`. `attrs` has `rule`, `alpha`, `tests`,
         `guarantee`, and `features`: how useful the learner found each context column. With `by`
         it also has `by` and `streams`, their number; the guarantee is then the weakest of any
-        stream, and the features are their mean.
+        stream, its `bound` is for all of them together, and the features are their mean.
 
     >>> replay([0.0001, 0.3, 0.04], rule="paced").rejected.tolist()
     [True, False, False]
@@ -118,12 +119,22 @@ def _replay_streams(
         name: np.concatenate([part.columns[name] for part in parts])[places]
         for name in parts[0].columns
     }
+    guarantee = _guarantee_of_each(rule, [part.guarantee for part in parts])
+    features = pd.DataFrame([part.features for part in parts]).fillna(0).mean()
+    return _Replayed(columns, guarantee, features.sort_values(ascending=False).to_dict())
+
+
+def _guarantee_of_each(rule: Rule, own: list[Guarantee]) -> Guarantee:
+    """The weakest of some streams' guarantees, with the bound on their discoveries together."""
     # Overlap, groups and the like can only weaken what an unused rule promises.
     best = rule.guarantee_for(StreamFacts())
-    weaker = [part.guarantee for part in parts if part.guarantee != best]
+    weaker = [guarantee for guarantee in own if guarantee != best]
     weakest = min(weaker, key=lambda found: found.controls == best.controls, default=best)
-    features = pd.DataFrame([part.features for part in parts]).fillna(0).mean()
-    return _Replayed(columns, weakest, features.sort_values(ascending=False).to_dict())
+    if len(own) == 1:
+        return weakest
+    limits = filter(None, [weakest.limit, "in each stream, and not over them all"])
+    bound = pool(own).bound if all(guarantee.bound for guarantee in own) else None
+    return replace(weakest, limit="; ".join(limits), bound=bound)
 
 
 def _replay_part(rule: Rule, history: Prior | None, stream: Part) -> _Replayed:

@@ -11,7 +11,7 @@ def test_columns_line_up_under_wide_characters(capsys):
     output.print_rows(["id", "p", "won"], ROWS)
     assert capsys.readouterr().out.splitlines() == [
         "id            p     won",
-        "─" * 23,
+        "-" * 23,
         "購入          0.5   yes",
         "a-long-name         no",
     ]

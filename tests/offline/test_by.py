@@ -62,3 +62,12 @@ def test_an_array_of_context_is_split_with_the_tests():
 def test_no_rows_give_no_rows():
     result = replay_by(pd.DataFrame({"team": [], "p_value": []}), "team", rule="paced")
     assert (len(result), result.attrs["streams"]) == (0, 0)
+
+
+def test_the_guarantee_says_that_it_holds_for_each_stream_alone():
+    frame = pd.DataFrame({"team": ["a", "b", "c"], "p_value": [0.1, 0.2, 0.3]})
+    guarantee = replay_by(frame, "team", rule="paced").attrs["guarantee"]
+    assert str(guarantee).startswith("FDR (in each stream, and not over them all), if")
+    assert guarantee.bound.allowance == 3
+    assert replay_by(frame, "team", rule="lord3").attrs["guarantee"].bound is None
+    assert replay_by(frame[:1], "team", rule="paced").attrs["guarantee"].limit == ""
