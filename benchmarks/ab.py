@@ -61,6 +61,14 @@ def totals(experiments: int, rates: bool) -> pd.DataFrame:
     return pd.DataFrame(keys | moments)
 
 
+def looks(experiments: int, days: int) -> pd.DataFrame:
+    """Each arm's totals on each day."""
+    table = totals(experiments, rates=False)
+    day = np.tile(np.arange(1, days + 1), len(table))
+    table = table.loc[table.index.repeat(days)].assign(day=day)
+    return table.assign(count=table["count"] * day)
+
+
 def tea_tasting_on_totals(table: pd.DataFrame) -> None:
     if "successes" in table:
         rate = table["successes"] / table["count"]
@@ -116,24 +124,32 @@ def command_line(scale: float, folder: Path) -> None:
     ):
         table.to_csv(path := folder / "experiments.csv", index=False)
         ours = [*COMMAND, "ab", str(path), *extra]
-        theirs = best_time(partial(harness.run, [sys.executable, "-c", peer, str(path)]), 1)
-        took = best_time(partial(harness.run, ours), 2)
+        took, theirs = harness.time_commands(ours, [sys.executable, "-c", peer, str(path)])
         report(f"alphainvest ab, {job}, decided", took, "tea-tasting script", theirs, 2)
         harness.report_memory(f"alphainvest ab, {job}", harness.peak_megabytes(ours))
 
 
-def small_file(folder: Path) -> None:
-    units(1000, [0, 1]).to_csv(path := folder / "small.csv", index=False)
-    ours = best_time(partial(harness.run, [*COMMAND, "ab", str(path), *OPTIONS]))
-    floor = best_time(partial(harness.run, [sys.executable, "-c", PANDAS, str(path)]))
-    report("alphainvest ab, 1,000 rows, decided", ours, "pandas reads and writes", floor, 1 / 1.5)
+def small_files(folder: Path) -> None:
+    """1,000 rows of each kind. Looks need numba, and learning from many experiments needs torch."""
+    rare = units(1000, [0, 1]).assign(bought=lambda table: table["orders"] > 1)
+    plans = ["--planned-size", "600000"]
+    for job, table, extra in (
+        ("units", units(1000, [0, 1]), OPTIONS),
+        ("units with a rare rate", rare, ["--metrics", "bought"]),
+        ("10 experiments' looks", looks(10, days=50), plans),
+        ("500 experiments, saffron", totals(500, rates=False), ["--rule", "saffron"]),
+        ("500 experiments", totals(500, rates=False), []),
+    ):
+        table.to_csv(path := folder / "small.csv", index=False)
+        copy = [sys.executable, "-c", PANDAS, str(path)]
+        ours, floor = harness.time_commands([*COMMAND, "ab", str(path), *extra], copy, 7)
+        job = f"alphainvest ab, 1,000 rows: {job}"
+        report(job, ours, "pandas reads and writes", floor, 1 / 1.5)
 
 
 def from_looks(scale: float, folder: Path) -> None:
     """Reading and testing 30 looks at each experiment, with nothing decided."""
-    table = totals(int(1e6 * scale / 60), rates=False)
-    table = table.loc[table.index.repeat(30)].assign(day=np.tile(np.arange(1, 31), len(table)))
-    table["count"] *= table["day"]
+    table = looks(int(1e6 * scale / 60), days=30)
     table.to_csv(path := folder / "looks.csv", index=False)
     ours = best_time(partial(ab.analyse, table), 2)
     floor = best_time(lambda: pd.read_csv(path).to_csv(folder / "copy.csv"), 1)
@@ -146,7 +162,7 @@ def main() -> None:
     from_totals(scale)
     with tempfile.TemporaryDirectory() as folder:
         from_looks(scale, Path(folder))
-        small_file(Path(folder))
+        small_files(Path(folder))
         command_line(scale, Path(folder))
 
 

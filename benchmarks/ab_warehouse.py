@@ -2,8 +2,6 @@
 
 import sys
 import tempfile
-import time
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,7 +9,7 @@ import pyarrow.parquet
 
 from benchmarks import harness
 from benchmarks.ab import OPTIONS, units
-from benchmarks.harness import COMMAND, best_time, report
+from benchmarks.harness import COMMAND, report
 
 CHUNK = 1_000_000
 PEER = """
@@ -40,11 +38,9 @@ def main() -> None:
     job = f"alphainvest ab, {chunks * CHUNK:,} rows of Parquet"
     with tempfile.TemporaryDirectory() as folder:
         write(path := Path(folder) / "units.parquet", chunks)
-        began = time.perf_counter()
-        megabytes = harness.peak_megabytes([*COMMAND, "ab", str(path), *OPTIONS])
-        ours = time.perf_counter() - began
-        harness.report_memory(job, megabytes, limit=1000)
-        theirs = best_time(partial(harness.run, [sys.executable, "-c", PEER, str(path)]), 1)
+        command = [*COMMAND, "ab", str(path), *OPTIONS]
+        harness.report_memory(job, harness.peak_megabytes(command), limit=1000)
+        ours, theirs = harness.time_commands(command, [sys.executable, "-c", PEER, str(path)])
         report(job, ours, "tea-tasting on DuckDB", theirs, 2)
 
 

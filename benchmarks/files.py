@@ -11,7 +11,15 @@ import numpy as np
 import pandas as pd
 
 from alphainvest import tables
-from benchmarks.harness import COMMAND, best_time, peak_megabytes, report, report_memory, run, scale
+from benchmarks.harness import (
+    COMMAND,
+    best_time,
+    peak_megabytes,
+    report,
+    report_memory,
+    scale,
+    time_commands,
+)
 
 PANDAS = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_csv(sys.argv[2], index=False)"
 
@@ -39,17 +47,16 @@ def replay(source: Path) -> list[str]:
 def file_to_file(folder: Path, rows: int, wide: bool, target: float | None) -> None:
     source = folder / "in.csv"
     tables.write_table(history(rows, wide), source)
-    ours = best_time(partial(run, replay(source)), 2)
     copy = [sys.executable, "-c", PANDAS, str(source), str(folder / "copy.csv")]
     job = f"replay CSV to CSV, {rows:,} rows, {5 if wide else 2} columns"
-    report(job, ours, "pandas read and write", best_time(partial(run, copy), 2), target)
+    ours, theirs = time_commands(replay(source), copy)
+    report(job, ours, "pandas read and write", theirs, target)
 
 
 def formats(folder: Path, rows: int) -> None:
-    exact_csv = partial(pd.read_csv, float_precision="round_trip")
     exact_json = partial(pd.read_json, lines=True, precise_float=True)
     peers: dict[str, tuple[Callable[..., object], str, dict[str, object]]] = {
-        "csv": (exact_csv, "to_csv", {"index": False}),
+        "csv": (pd.read_csv, "to_csv", {"index": False}),
         "parquet": (pd.read_parquet, "to_parquet", {}),
         "jsonl": (
             exact_json,

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -48,6 +49,12 @@ def peak_megabytes(command: list[str]) -> float:
 def run(command: list[str]) -> None:
     """Run a command to its end, dropping its output."""
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def time_commands(ours: list[str], theirs: list[str], repeats: int = 3) -> tuple[float, float]:
+    """The fastest run of each of two commands. They take turns, so both meet the same load."""
+    turns = [[best_time(partial(run, each), 1) for each in (ours, theirs)] for _ in range(repeats)]
+    return min(turn[0] for turn in turns), min(turn[1] for turn in turns)
 
 
 def report(job: str, ours: float, peer: str, theirs: float, target: float | None = None) -> None:
