@@ -166,6 +166,7 @@ class Guarantee:
         limit: How far the rate is controlled, where that is not simply "at most alpha".
         bound: The bound on false discoveries that `rules.pool` adds up; None if there is none.
         any_dependence: Whether it holds however the p-values depend on each other.
+        conservative_nulls: Whether it needs more of null p-values than that they are valid.
     """
 
     controls: str
@@ -173,6 +174,7 @@ class Guarantee:
     limit: str = ""
     bound: ErrorBound | None = field(default=None, compare=False, repr=False)
     any_dependence: bool = field(default=False, compare=False, repr=False)
+    conservative_nulls: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         limit = f" ({self.limit})" if self.limit else ""

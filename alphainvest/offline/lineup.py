@@ -40,7 +40,6 @@ class Verdicts:
 
     Attributes:
         rejected: None if the rule refused, as `note` says.
-        conservative_nulls: Whether the guarantee needs more of null p-values than validity.
     """
 
     label: str
@@ -49,7 +48,6 @@ class Verdicts:
     online: bool = True
     note: str = ""
     refused: bool = False
-    conservative_nulls: bool = False
 
     def about(self) -> dict[str, Any]:
         """The columns that say what the discoveries are worth."""
@@ -134,13 +132,7 @@ def _decide(table: TestTable, order: Order, entry: Entry) -> Verdicts:
         rule.promise_in_full(order.usage),
         online=rule.final,
         note="" if rule.final else "a decision can change as later tests arrive",
-        conservative_nulls=assumes_conservative_nulls(type(rule), vars(rule)),
     )
-
-
-def assumes_conservative_nulls(rule: type[Rule], settings: Mapping[str, Any]) -> bool:
-    """A rule does if it discards the p-values above some `tau`, or if it was told to."""
-    return hasattr(rule, "tau") or bool(settings.get("conservative_nulls"))
 
 
 def p_values(table: TestTable) -> Floats:

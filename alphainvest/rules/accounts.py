@@ -163,6 +163,9 @@ class _Discarding(_Accounts):
     def promise(self, usage: Usage) -> Guarantee:
         return fdr_or_mfdr(usage, DEPENDENT | TOGETHER, CONVEX)
 
+    def needs_conservative_nulls(self, usage: Usage) -> bool:
+        return True
+
     def bound_assumptions(self) -> tuple[str, ...]:
         return *super().bound_assumptions(), CONSERVATIVE
 

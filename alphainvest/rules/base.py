@@ -127,7 +127,12 @@ class Rule(ABC):
         # A promise that peeking would weaken rests on independence, which steering breaks too.
         if promised != self.promise(usage | Usage.PEEKING):
             assumptions.append(NOT_STEERED)
-        return replace(promised, assumption="; ".join(assumptions))
+        conservative = self.needs_conservative_nulls(usage)
+        return replace(promised, assumption="; ".join(assumptions), conservative_nulls=conservative)
+
+    def needs_conservative_nulls(self, usage: Usage) -> bool:
+        """Whether the promise assumes more of null p-values than that they are valid."""
+        return False
 
     def guarantee_for(self, facts: StreamFacts) -> Guarantee:
         """What holds for one stream, given how it has been used and corrected."""

@@ -60,4 +60,6 @@ def pool(guarantees: Sequence[Guarantee]) -> Guarantee:
     allowance = sum(bound.allowance * (bound.alpha / alpha) for bound in bounds)
     assumptions = tuple(dict.fromkeys(each for bound in bounds for each in bound.assumptions))
     pooled = ErrorBound(alpha, allowance, assumptions)
-    return Guarantee("mFDR", "; ".join(assumptions), str(pooled), pooled)
+    conservative = any(guarantee.conservative_nulls for guarantee in guarantees)
+    joined = "; ".join(assumptions)
+    return Guarantee("mFDR", joined, str(pooled), pooled, conservative_nulls=conservative)

@@ -125,6 +125,9 @@ class AddisSpending(_Spending):
     def promise(self, usage: Usage) -> Guarantee:
         return Guarantee("FWER", (CONDITIONAL if usage & ~Usage.PENDING else INDEPENDENT) + CONVEX)
 
+    def needs_conservative_nulls(self, usage: Usage) -> bool:
+        return True
+
 
 class AddisExhaustive(AddisSpending):
     """The level of `addis-spending` divided by 1 − wealth. It needs λ ≥ τα and lone tests.

@@ -1,7 +1,7 @@
 """The account that `paced`, `contextual` and `cautious` share. docs/guarantees.md proves it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import ClassVar
@@ -205,10 +205,13 @@ class Account(Rule):
             assumptions.append(_UPGRADE_IN_TIME)
         return Guarantee(found.controls, ", and ".join(assumptions))
 
+    def needs_conservative_nulls(self, usage: Usage) -> bool:
+        return self.conservative_nulls or Usage.CONVEX in usage
+
     def further_assumptions(self, usage: Usage) -> list[str]:
         """What every guarantee of the account assumes, beside valid p-values."""
         assumptions = []
-        if self.conservative_nulls or usage & Usage.CONVEX:
+        if self.needs_conservative_nulls(usage):
             assumptions.append(_CONVEX)
         if usage & Usage.CANCELS:
             assumptions.append(_NEVER_LAUNCHED)
@@ -218,7 +221,7 @@ class Account(Rule):
         usage = facts.usage | (Usage.CHANGES if facts.granted or facts.retracted else 0)
         promised, bound = self.promise_in_full(usage), self.error_bound(facts)
         plain = bound.alpha == self.alpha and bound.allowance == 1
-        return Guarantee(promised.controls, promised.assumption, "" if plain else str(bound), bound)
+        return replace(promised, limit="" if plain else str(bound), bound=bound)
 
     def error_bound(self, facts: StreamFacts) -> ErrorBound:
         """The bound on the expected number of false discoveries, which every use keeps."""

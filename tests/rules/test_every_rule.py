@@ -148,3 +148,15 @@ def test_the_next_level_is_what_a_test_gets_and_a_peek_decides_as_a_finish_does(
         rejected = ai.replay([level * 0.9], **options_for(name)).rejected[0]
         assert decision.rejected == rejected
         assert decision.status == ("finished" if rejected else "running")
+
+
+@pytest.mark.parametrize("name", ai.rules.names())
+def test_a_guarantee_is_flagged_just_if_it_speaks_of_conservative_nulls(name):
+    example = ai.rules.rule_class(name).example
+    made = [ai.rules.make_rule(name, **example)]
+    if hasattr(made[0], "conservative_nulls"):
+        made.append(ai.rules.make_rule(name, conservative_nulls=True, **example))
+    for rule in made:
+        guarantee = rule.guarantee_for(ai.rules.StreamFacts())
+        says_so = "conservative" in guarantee.assumption or "convex" in guarantee.assumption
+        assert guarantee.conservative_nulls == says_so

@@ -12,7 +12,6 @@ from alphainvest.inputs.table import TestTable, as_frame, check_tests
 from alphainvest.offline.lineup import (
     Rules,
     Verdicts,
-    assumes_conservative_nulls,
     decide_each,
     line_up,
 )
@@ -110,13 +109,11 @@ def _of_stream(stream: "Stream", context: Any, settings: dict[str, Any]) -> Subj
 
 def rivals(subject: Subject, rules: Rules) -> list[Verdicts]:
     """The subject's own decisions, then those of the other rules at their default settings."""
-    rule = rule_class(subject.rule)
     own = Verdicts(
         subject.rule,
         subject.tests["rejected"].to_numpy(bool),
         subject.guarantee,
-        online=rule.final,
-        conservative_nulls=assumes_conservative_nulls(rule, subject.settings),
+        online=rule_class(subject.rule).final,
     )
     if isinstance(rules, list | tuple) and not rules:
         return [own]
