@@ -62,6 +62,8 @@ def main() -> None:
     # Importing pandas and numba makes many objects and little garbage: looking for it is wasted.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # Let OpenBLAS's idle threads sleep sooner: while they spin, they slow the imports.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     lazy.one_job = True
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has ≤ or α
