@@ -60,10 +60,8 @@ def beside(job, ours, command, peer, script, call, target=None, repeats=2):
     exec(script, space)
     theirs = harness.best_time(lambda: eval(call, space), repeats)
     harness.report(f"{job}, Python", harness.best_time(ours), peer, theirs, target)
-    whole, theirs = (
-        harness.best_time(partial(harness.run, process), repeats)
-        for process in ([*harness.COMMAND, *command], [sys.executable, "-c", f"{script}\n{call}"])
-    )
+    as_script = [sys.executable, "-c", f"{script}\n{call}"]
+    whole, theirs = harness.time_commands([*harness.COMMAND, *command], as_script)
     harness.report(f"{job}, command", whole, peer, theirs, target)
 
 

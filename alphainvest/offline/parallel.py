@@ -1,5 +1,6 @@
 """Independent pieces of work, on one core, on all of them, or on a Dask cluster."""
 
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -42,16 +43,22 @@ def spread(
 def _results(
     work: Callable[[Task], Result], tasks: Sequence[Task], jobs: int | None, dask: Any
 ) -> Iterator[Result]:
-    done, warm = 0, 0.0
+    done = 0
+    recent: list[float] = []
+    since_check = 0.0
     while dask is None and jobs in (None, 1) and done < len(tasks):
+        began = time.perf_counter()
         yield work(tasks[done])
         done += 1
-        if done == 1:  # The first task also pays for imports, so it says little about the rest.
-            warm = time.perf_counter()
-        elif jobs is None and (spent := time.perf_counter() - warm) > WORTH_WORKERS / 20:
+        if done > 1:  # The first task also pays for imports, so it says little about the rest.
+            recent.append(time.perf_counter() - began)
+            since_check += recent[-1]
+        if jobs is None and since_check > WORTH_WORKERS / 8:
             left = len(tasks) - done
-            if left > 1 and spent / (done - 1) * left > WORTH_WORKERS:
+            # A median, as a few more tasks are slow until numba has loaded.
+            if left > 1 and statistics.median(recent) * left > WORTH_WORKERS:
                 break
+            recent, since_check = [], 0.0
     if done < len(tasks):
         import joblib
 

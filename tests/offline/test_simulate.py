@@ -1,6 +1,7 @@
 import os
 import socket
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -121,6 +122,19 @@ def test_only_long_work_goes_to_other_processes(monkeypatch):
     places = parallel.spread(where, [0.02] * 6, progress=lambda *step: steps.append(step))
     assert os.getpid() not in places[2:]
     assert steps == [(done, 6) for done in range(1, 7)]
+
+
+def test_a_slow_start_sends_no_short_work_to_other_processes(monkeypatch):
+    clock = [0.0]
+
+    def where(seconds):
+        clock[0] += seconds
+        return os.getpid()
+
+    monkeypatch.setattr(parallel, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    interpreted_then_loading = [0.1] * 4 + [0.5]
+    places = parallel.spread(where, interpreted_then_loading + [0.002] * 1000)
+    assert set(places) == {os.getpid()}
 
 
 def test_a_dask_cluster_does_the_work_and_gives_the_same_result():
