@@ -181,7 +181,7 @@ class EngineGroups:
         summed = {f"term{at}": product for at, product in enumerate(products.values())}
         for name in self._request.binary:
             value = nw.col(aliases[name])
-            summed[f"graded_{aliases[name]}"] = _as_number((value != 0) & (value != 1))
+            summed[f"graded_{aliases[name]}"] = (value * (value - 1)).abs()  # 0 just for 0 and 1
         groups = table.with_columns(**summed).group_by(self._by)
         query = groups.agg(
             *(nw.col(name).sum() for name in summed),

@@ -62,10 +62,7 @@ def show_page(page: "Page", json: bool) -> None:
 
 def show_table(decisions: "pd.DataFrame", stream: str | None) -> None:
     """Print what `decide` gave. Of a long table, only the rows that found something."""
-    import pandas as pd
-
     about = decisions.attrs
-    decisions = pd.DataFrame(decisions)  # without the attributes, which each step would copy
     found = decisions[decisions["rejected"] | decisions["outcome"].eq("breached")]
     shown = decisions if len(decisions) <= _MOST_ROWS else found.tail(_MOST_ROWS)
     notes = about["notes"]
@@ -78,7 +75,7 @@ def show_table(decisions: "pd.DataFrame", stream: str | None) -> None:
         output.print_text(*(f"{name}: {words}" for name, words in about["verdicts"].items()))
     output.print_text(
         *(f"note: {note}" for note in notes),
-        *_summary(decisions, about["traffic"]),
+        *_summary(decisions),
         f"Rule {about['rule']} at alpha {about['alpha']:g} controls {about['guarantee']}.",
         f"Kept in the stream '{stream}'." if stream else "Nothing was stored; see --stream.",
     )
@@ -152,7 +149,7 @@ def _percent(share: float | None, form: str) -> str | None:
     return None if share is None or share != share else format(share, form)
 
 
-def _summary(decisions: "pd.DataFrame", traffic: Mapping[str, int] | None) -> list[str]:
+def _summary(decisions: "pd.DataFrame") -> list[str]:
     tests = decisions[decisions["status"] != "guardrail"]
     statuses = tests["status"].value_counts()
     as_released = tests["outcome"].isna()
@@ -171,7 +168,7 @@ def _summary(decisions: "pd.DataFrame", traffic: Mapping[str, int] | None) -> li
     }
     counts |= {name: count for name, count in more.items() if count}
     lines = [", ".join(f"{name}: {count:,}" for name, count in counts.items()) + "."]
-    if traffic and traffic["used"] != traffic["planned"]:
+    if (traffic := decisions.attrs["traffic"]) and traffic["used"] != traffic["planned"]:
         share = traffic["used"] / traffic["planned"]
         change = f"{1 - share:.0%} saved" if share <= 1 else f"{share - 1:.0%} more"
         lines.append(

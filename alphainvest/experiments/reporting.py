@@ -59,6 +59,13 @@ COLUMNS = {
 _DIRECTIONS = {"win": "gain", "gain": "gain", "harm": "harm", "breached": "harm"}
 
 
+class _Sentences(dict[str, str]):
+    """A sentence for each experiment. Quick to copy, as pandas copies `attrs` at each step."""
+
+    def __deepcopy__(self, memo: object) -> "_Sentences":
+        return _Sentences(self)
+
+
 def report(
     pending: PendingWrite, states: list[State], table: list[Scheduled], problems: Mapping[str, str]
 ) -> pd.DataFrame:
@@ -71,8 +78,8 @@ def report(
     frame = rows_of(states, table)
     notes = _add_worth(frame, states, listing.other_states(pending, states))
     frame.attrs = about(pending) | {
-        "verdicts": {state.name: verdicts.summary_of(state) for state in states},
-        "problems": dict(problems),
+        "verdicts": _Sentences((state.name, verdicts.summary_of(state)) for state in states),
+        "problems": _Sentences(problems),
         "traffic": traffic_of(states),
         "notes": notes,
     }
