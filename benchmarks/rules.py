@@ -112,7 +112,10 @@ def peer_time(job: str, frame: pd.DataFrame) -> tuple[str, float]:
     if job in LINEAR or "--full" in sys.argv:
         return "online-fdr", cpu_time(lambda: run(frame), repeats=1)
     short = 8000 if job.startswith("batch") else 1000
-    once, twice = (cpu_time(partial(run, frame[:n]), repeats=1) for n in (short, 2 * short))
+    # In a very short run the quadratic part is lost in the noise.
+    while 8 * short < len(frame) and cpu_time(partial(run, frame[:short]), repeats=1) < 0.1:
+        short *= 2
+    once, twice = (cpu_time(partial(run, frame[:n]), repeats=2) for n in (short, 2 * short))
     square, times = max(twice - 2 * once, 0) / 2, len(frame) / short
     return "online-fdr, est.", (once - square) * times + square * times**2
 
